@@ -1,1 +1,2 @@
 //! The net.
+pub mod stream;
