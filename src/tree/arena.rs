@@ -1,0 +1,76 @@
+//! Where nodes live: small copy-on-write chunks, so that freezing a tree copies one pointer per chunk.
+
+use triomphe::Arc;
+
+use super::Node;
+
+/// A node's place in its tree. It is reused once the node is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+
+    fn place(self) -> (usize, usize) {
+        (self.0 as usize / CHUNK_NODES, self.0 as usize % CHUNK_NODES)
+    }
+}
+
+/// With its reference count a chunk fills 256 bytes.
+pub const CHUNK_NODES: usize = 31;
+
+pub type Chunk = Arc<[Option<Node>; CHUNK_NODES]>;
+
+#[derive(Default)]
+pub struct Arena {
+    chunks: Vec<Chunk>,
+    vacant: Vec<NodeId>,
+}
+
+impl Arena {
+    pub fn len(&self) -> usize {
+        self.chunks.len() * CHUNK_NODES - self.vacant.len()
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        let (chunk, slot) = id.place();
+        self.chunks.get(chunk)?[slot].as_ref()
+    }
+
+    pub fn get_mut(&mut self, id: NodeId) -> &mut Node {
+        self.slot(id).as_mut().expect("ids come from this arena")
+    }
+
+    pub fn insert(&mut self, node: Node) -> NodeId {
+        if self.vacant.is_empty() {
+            self.push_chunk(Default::default());
+        }
+        let id = self.vacant.pop().expect("a new chunk is vacant");
+        *self.slot(id) = Some(node);
+        id
+    }
+
+    pub fn remove(&mut self, id: NodeId) -> Node {
+        self.vacant.push(id);
+        self.slot(id).take().expect("ids come from this arena")
+    }
+
+    /// Adds the chunk at the end, and gives the ids of its slots.
+    pub fn push_chunk(&mut self, slots: [Option<Node>; CHUNK_NODES]) -> [NodeId; CHUNK_NODES] {
+        let first = self.chunks.len() * CHUNK_NODES;
+        let ids = std::array::from_fn(|slot| NodeId((first + slot) as u32));
+        self.vacant
+            .extend(ids.iter().zip(&slots).rev().filter(|(_, node)| node.is_none()).map(|(&id, _)| id));
+        self.chunks.push(Arc::new(slots));
+        ids
+    }
+
+    pub fn freeze(&self) -> Vec<Chunk> {
+        self.chunks.clone()
+    }
+
+    fn slot(&mut self, id: NodeId) -> &mut Option<Node> {
+        let (chunk, slot) = id.place();
+        &mut Arc::make_mut(&mut self.chunks[chunk])[slot]
+    }
+}
