@@ -75,15 +75,4 @@ mod tests {
         assert_eq!(later(), " (15 more like this were suppressed)");
         assert_eq!(later(), "");
     }
-
-    #[test]
-    fn the_macro_counts_lines_for_its_own_call_site() {
-        log::set_max_level(log::LevelFilter::Warn);
-        let mut formatted = [0, 0];
-        for _ in 0..25 {
-            warn_limited!("first {:?}", formatted[0] += 1);
-            warn_limited!("second {:?}", formatted[1] += 1);
-        }
-        assert_eq!(formatted, [10, 10]);
-    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Config;
 use super::file::{PropertiesFile, bare_key};
@@ -90,7 +90,11 @@ impl Config {
         let shown = if row.secret { REDACTED } else { text };
         self.report(key, shown);
         let earlier_warnings = self.warnings.len();
-        (row.store)(self, Value { key, text }).with_context(|| format!("{origin}: {key}={shown}"))?;
+        let place = || format!("{origin}: {key}={shown}");
+        if !row.secret && (text.contains(" #") || text.contains("\t#")) {
+            bail!("{}: a # after a value is part of it: put the comment on a line of its own", place());
+        }
+        (row.store)(self, Value { key, text }).with_context(place)?;
         for warning in &mut self.warnings[earlier_warnings..] {
             warning.insert_str(0, &format!("{origin}: "));
         }

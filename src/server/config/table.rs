@@ -13,7 +13,7 @@ pub const REDACTED: &str = "<redacted>";
 
 /// One section of the reference.
 pub struct Topic {
-    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "a test writes the reference"))]
     pub title: &'static str,
     pub settings: &'static [Setting],
     /// Runs once every value is stored: derives defaults, and checks settings against each other.
@@ -26,7 +26,7 @@ pub struct Setting {
     /// Parsed like a given value. Empty if there is none, or if `finish` derives it.
     pub default: &'static str,
     /// One line of Markdown for the reference.
-    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference"))]
+    #[cfg_attr(not(test), allow(dead_code, reason = "a test writes the reference"))]
     pub doc: &'static str,
     pub secret: bool,
     pub jvm_only: bool,
@@ -88,7 +88,7 @@ pub fn is_ignored(key: &str) -> bool {
 /// Also true of a misspelt or unknown key that looks as if it held a secret.
 pub fn is_secret(key: &str) -> bool {
     let lower = key.to_lowercase();
-    let looks_secret = || ["passw", "secret", "digest"].iter().any(|word| lower.contains(word));
+    let looks_secret = || ["pass", "word", "secret", "digest"].iter().any(|word| lower.contains(word));
     find(key).map_or_else(looks_secret, |row| row.secret)
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::address;
 
@@ -26,6 +26,8 @@ impl Value<'_> {
     }
 
     pub fn path(self) -> Result<PathBuf> {
+        // ZooKeeper would make a folder of that very name, which nobody means.
+        ensure!(!self.text.starts_with(['"', '\'']), "remove the quotes: they would be part of the path");
         Ok(self.text.into())
     }
 

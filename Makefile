@@ -1,0 +1,63 @@
+# `make help` lists the targets. What they create is under ./target and ./local.
+
+# Name a binary to use it in place of the release build: make smoke ROOKERY=target/debug/rookery
+RELEASE := target/release/rookery
+ROOKERY ?= $(RELEASE)
+export ROOKERY
+
+VENV := target/venv
+
+.PHONY: help build run start ensemble stop status logs test smoke interop lint reference $(RELEASE)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+build: $(RELEASE) ## Build target/release/rookery
+
+$(RELEASE):
+	cargo build --release --locked
+
+run: $(ROOKERY) ## Run a server on 127.0.0.1:2181 in the foreground (PORT=N for another port)
+	$(ROOKERY) server $(if $(PORT),-D clientPort=$(PORT))
+
+start: $(ROOKERY) ## Start that server in the background
+	@scripts/local.sh start
+
+ensemble: $(ROOKERY) ## Start three members in the background, on ports 2191 to 2193
+	@scripts/local.sh ensemble
+
+stop: ## Stop the background servers; their data stays in ./local
+	@scripts/local.sh stop
+
+status: ## Show each background server's address and mode
+	@scripts/local.sh status
+
+logs: ## Follow the background servers' logs
+	@scripts/local.sh logs
+
+test: smoke ## Run the smoke tests and the Rust tests
+	cargo test --locked
+
+smoke: $(ROOKERY) ## Drive a real server from the shell
+	scripts/smoke.sh
+
+interop: $(ROOKERY) $(VENV)/installed ## Install kazoo and the Java client, and drive Rookery with them
+	scripts/install-packages.sh default-jdk-headless libzookeeper-java
+	$(VENV)/bin/pytest tests/interop $(PYTEST_FLAGS)
+
+lint: $(VENV)/installed ## Check the Rust, shell and Python code
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
+	shellcheck --external-sources .ci/run scripts/*.sh
+	$(VENV)/bin/ruff format --check scripts tests
+	$(VENV)/bin/ruff check scripts tests
+	$(VENV)/bin/mypy $$(find scripts tests -name '*.py')
+
+reference: ## Rewrite the settings reference in docs/configuration.md
+	REWRITE_REFERENCE=1 cargo test --lib the_reference_is_the_table
+
+$(VENV)/installed: scripts/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
