@@ -55,7 +55,8 @@ impl PropertiesFile {
     /// The text without its secrets, even those that are commented out.
     pub fn redacted(&self) -> String {
         let redact =
-            |block: &Block| match (&block.entry, comment(&block.text).and_then(|c| c.split_once('='))) {
+            |block: &Block| match (&block.entry, comment(&block.text).and_then(|c| c.split_once(['=', ':'])))
+            {
                 (Some((key, _)), _) if table::is_secret(key) => format!("{key}={REDACTED}\n"),
                 (_, Some((key, _))) if table::is_secret(bare_key(key)) => format!("#{key}={REDACTED}\n"),
                 _ => block.text.clone(),

@@ -1,5 +1,5 @@
 //! ZooKeeper's settings that have no meaning here. They are accepted in silence, and listed in the
-//! reference with the reason. A row of the table wins over a name in this list.
+//! reference with the reason. A row of the table wins over a wildcard in this list.
 
 /// A reason, and the space-separated names that it covers. A final `*` matches any ending.
 pub const GROUPS: &[(&str, &str)] = &[
@@ -42,7 +42,16 @@ pub const GROUPS: &[(&str, &str)] = &[
     (
         "They configure the Java client, which shares `JVMFLAGS` with the server.",
         "clientCnxnSocket client.secure disableAutoWatchReset request.timeout sasl.client sasl.client.* \
-         sasl.clientconfig",
+         sasl.clientconfig server.principal server.realm",
+    ),
+    (
+        "ZooKeeper's admin guide has them as headings, but ZooKeeper does not read them either. The throttles' \
+         real names are under [Overload](#overload).",
+        "connectionMaxTokens connectionTokenFillTime connectionTokenFillCount connectionFreezeTime \
+         connectionDropIncrease connectionDropDecrease connectionDecreaseRatio requestThrottleLimit \
+         requestThrottleStallTime requestThrottleDropStale requestStaleLatencyCheck requestStaleConnectionCheck \
+         throttledOpWaitTime advancedFlowControlEnabled outstandingHandshake.limit maxConcurrentSnapSyncs \
+         maxConcurrentDiffSyncs maxTimeToWaitForEpoch",
     ),
 ];
 

@@ -77,6 +77,10 @@ pub fn settings() -> impl Iterator<Item = &'static Setting> {
 
 /// The row for a key: the one of that name, or else the wildcard with the longest prefix.
 pub fn find(key: &str) -> Option<&'static Setting> {
+    // The Java client's `server.principal` is not a member.
+    if ignored::names().any(|name| name == key) {
+        return None;
+    }
     settings().filter(|row| matches(row.name, key)).max_by_key(|row| (row.name == key, row.name.len()))
 }
 

@@ -58,7 +58,7 @@ fn later_sources_win_except_over_flags_that_zookeeper_alone_obeyed() {
     let flags = [
         (
             "SERVER_JVMFLAGS",
-            "-Xmx1g -Dzookeeper.cnxTimeout=10 -DtickTime=10 -Dserver.port=80 -Dfile.encoding=UTF-8",
+            "-Xmx1g -Dzookeeper.cnxTimeout=10 -DtickTime=10 -Dserver.port=80 -Dzookeeper.server.realm=R -Dfile.encoding=UTF-8",
         ),
         (
             "JVMFLAGS",
