@@ -1,0 +1,89 @@
+//! The send thread's steps from an address to a connection that may carry requests: the handshake, SASL
+//! and credentials. Each step waits for its answer, while the thread goes on attending to callers.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use super::hosts::Host;
+use super::read_only::Search;
+use super::send_thread::SendThread;
+use super::session::Break;
+use super::transport::Transport;
+use super::{Error, SessionKey, State};
+use crate::protocol::{ConnectReply, ConnectRequest, Put, Reader, ReplyHeader, Request, xid};
+
+/// Far above any handshake reply or SASL token, and below the first four bytes of other protocols.
+const GREETING_BYTES_MAX: usize = 1 << 16;
+
+impl<T: Transport> SendThread<T> {
+    pub fn connect(&mut self, host: &Host, address: SocketAddr) -> Result<State, Break> {
+        let deadline = Instant::now() + self.timeout / self.hosts.all().len() as u32;
+        self.transport.open(&host.name, address)?;
+        let state = self.handshake(deadline)?;
+        let deadline = self.last_heard + self.timeout * 2 / 3;
+        for credentials in self.session.credentials.clone() {
+            self.request(&credentials.request(), xid::AUTH, deadline)?;
+        }
+        Ok(state)
+    }
+
+    fn handshake(&mut self, deadline: Instant) -> Result<State, Break> {
+        let request = ConnectRequest {
+            last_zxid_seen: self.session.last_zxid,
+            timeout_ms: self.options.session_timeout.as_millis().try_into().unwrap_or(i32::MAX),
+            session: self.key.id,
+            password: &self.key.password,
+            read_only: Some(self.options.read_only),
+        };
+        self.outgoing.tail().put_frame(|out| request.encode(out));
+        let reply = ConnectReply::decode(&mut Reader::new(&self.exchange(deadline)?))?;
+        if reply.timeout_ms <= 0 {
+            return Err(Break::Ended(Error::SessionExpired));
+        }
+        let key = SessionKey { id: reply.session, password: reply.password };
+        self.timeout = Duration::from_millis(reply.timeout_ms.unsigned_abs().into());
+        self.last_heard = Instant::now();
+        let mut status = self.shared.status.get();
+        (status.key, status.timeout) = (key, self.timeout);
+        if reply.read_only == Some(true) {
+            // No other server knows a session that began here, so it is not kept for resuming.
+            return Ok(State::ReadOnly);
+        }
+        self.key = key;
+        Ok(State::Connected)
+    }
+
+    /// Makes a request that has to do with authentication, and gives its reply's body.
+    fn request(&mut self, request: &Request, xid: i32, deadline: Instant) -> Result<Vec<u8>, Break> {
+        request.encode(xid, self.outgoing.tail());
+        let frame = self.exchange(deadline)?;
+        let mut reader = Reader::new(&frame);
+        match ReplyHeader::decode(&mut reader)?.error {
+            0 => Ok(reader.rest().into()),
+            code => Err(match Error::from_wire(code) {
+                end @ (Error::AuthFailed(_) | Error::SessionExpired) => Break::Ended(end),
+                other => Break::Lost(other.to_string()),
+            }),
+        }
+    }
+
+    /// Sends what is queued and waits for one frame. No more can come, for no watch is set yet.
+    fn exchange(&mut self, deadline: Instant) -> Result<Vec<u8>, Break> {
+        loop {
+            let now = self.attend()?;
+            self.transport.send(&mut self.outgoing)?;
+            let count = self.transport.receive(&mut self.read_buffer)?;
+            if let Some(frame) = self.framer.next(&mut &self.read_buffer[..count], GREETING_BYTES_MAX)? {
+                return Ok(frame.into_owned());
+            }
+            if now >= deadline {
+                return Err(Break::Lost("no answer in time".into()));
+            }
+            self.sleep(deadline)?;
+        }
+    }
+
+    pub fn search_for_quorum(&self) -> Search {
+        Search::start(self.shared.clone(), self.hosts.all().to_vec())
+    }
+}

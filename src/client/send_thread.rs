@@ -1,0 +1,264 @@
+//! The send thread: finds a server, serves the connection until it breaks, and starts over.
+//!
+//! With T the session timeout, a ping goes after T/3 with nothing sent, 2T/3 of silence ends the
+//! connection, and 4T/3 of silence ends the session. No caller's code runs here.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::handle::Shared;
+use super::hosts::{Host, Hosts};
+use super::queue::{Command, earlier};
+use super::session::{Break, Session};
+use super::transport::Transport;
+use super::{Error, Options, SessionKey, State, WatcherType};
+use crate::net::framing::Framer;
+use crate::net::outgoing::Outgoing;
+use crate::net::spin;
+use crate::protocol::{Request, xid};
+
+const READ_BYTES_PER_TURN: usize = 256 << 10;
+/// Servers put no limit on a reply, and a list of children can be far larger than any request.
+const REPLY_BYTES_MAX: usize = 1 << 30;
+
+thread_local! {
+    static ON_SEND_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn on_send_thread() -> bool {
+    ON_SEND_THREAD.get()
+}
+
+pub struct SendThread<T> {
+    pub shared: Arc<Shared>,
+    pub options: Options,
+    pub transport: T,
+    pub session: Session,
+    pub hosts: Hosts,
+    /// The session to resume. Its id is 0 until a server with a quorum has given one.
+    pub key: SessionKey,
+    pub timeout: Duration,
+    pub last_heard: Instant,
+    pub framer: Framer,
+    pub outgoing: Outgoing,
+    pub read_buffer: Vec<u8>,
+    /// The server, from the end of the handshake until the connection breaks.
+    serving: Option<Host>,
+    commands: VecDeque<Command>,
+    /// Watchers are so far behind that no more events may be taken in.
+    overrun: bool,
+}
+
+impl<T: Transport> SendThread<T> {
+    pub fn new(shared: Arc<Shared>, options: Options, hosts: Vec<Host>, transport: T) -> Self {
+        Self {
+            session: Session::new(shared.clone(), options.credentials.clone()),
+            hosts: Hosts::new(hosts),
+            key: options.resume.unwrap_or_default(),
+            timeout: options.session_timeout,
+            last_heard: Instant::now(),
+            framer: Framer::default(),
+            outgoing: Outgoing::default(),
+            read_buffer: vec![0; READ_BYTES_PER_TURN],
+            serving: None,
+            commands: VecDeque::new(),
+            overrun: false,
+            shared,
+            options,
+            transport,
+        }
+    }
+
+    pub fn run(mut self) {
+        ON_SEND_THREAD.set(true);
+        let end = loop {
+            let (host, pause) = self.hosts.next();
+            if let Err(end) = self.visit(&host, pause.min(self.timeout / 4)) {
+                break end;
+            }
+        };
+        let state = match end {
+            Error::Closed => State::Closed,
+            Error::AuthFailed(_) => State::AuthFailed,
+            _ => State::Expired,
+        };
+        self.transport.close();
+        self.shared.queue.close(end.clone());
+        self.session.set_state(state, |status| (status.server, status.end) = (None, Some(end.clone())));
+        self.fail_requests(&end);
+        self.shared.events.finish();
+    }
+
+    /// Tries each address of a host, and serves the first that gives a session. Fails if the session ends.
+    fn visit(&mut self, host: &Host, pause: Duration) -> Result<(), Error> {
+        let addresses = self.pause(pause).and_then(|()| Ok(host.resolve()?));
+        for address in self.survive(host, addresses)?.unwrap_or_default() {
+            let connected = self.connect(host, address);
+            if let Some(state) = self.survive(host, connected)? {
+                let began = Instant::now();
+                let served = self.serve(host, address, state);
+                self.survive(host, served)?;
+                self.hosts.lost(began.elapsed());
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Clears up after a step that lost its connection.
+    fn survive<V>(&mut self, host: &Host, step: Result<V, Break>) -> Result<Option<V>, Error> {
+        let cause = match step {
+            Ok(value) => return Ok(Some(value)),
+            Err(Break::Ended(end)) => return Err(end),
+            Err(Break::Lost(cause)) => format!("{host}: {cause}"),
+        };
+        log::info!("{cause}");
+        self.transport.close();
+        (self.framer, self.outgoing) = Default::default();
+        self.shared.status.get().last_failure = Some(cause);
+        if self.serving.take().is_some() {
+            // Collected first, so that a request made on hearing of the loss is not failed by it.
+            self.abandon_queue();
+            self.session.set_state(State::Disconnected, |status| status.server = None);
+            self.session.fail_all(&Error::ConnectionLoss);
+            self.session.deliver_events();
+        }
+        Ok(None)
+    }
+
+    fn pause(&mut self, pause: Duration) -> Result<(), Break> {
+        let until = Instant::now() + pause;
+        loop {
+            let now = self.attend()?;
+            if now >= until && !self.overrun {
+                return Ok(());
+            }
+            self.sleep(if now < until { until } else { now + self.timeout / 100 })?;
+        }
+    }
+
+    fn serve(&mut self, host: &Host, address: SocketAddr, state: State) -> Result<(), Break> {
+        log::info!("session {:#x} is connected to {host}", self.key.id);
+        self.serving = Some(host.clone());
+        self.session.restore_watches(self.outgoing.tail());
+        self.session.set_state(state, |status| status.server = Some(address));
+        let _search = (state == State::ReadOnly).then(|| self.search_for_quorum());
+        let mut last_sent = Instant::now();
+        loop {
+            let now = self.attend()?;
+            if now >= last_sent + self.timeout / 3 {
+                Request::Ping.encode(xid::PING, self.outgoing.tail());
+                last_sent = now;
+            }
+            if self.transport.send(&mut self.outgoing)? > 0 {
+                last_sent = now;
+            }
+            let busy = spin::briefly(|| self.look().transpose()).transpose()?.is_some();
+            let given_up = self.last_heard + self.timeout * 2 / 3;
+            if now >= given_up {
+                return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
+            }
+            if !busy {
+                self.sleep(given_up.min(last_sent + self.timeout / 3))?;
+            }
+        }
+    }
+
+    /// Handles what has arrived, and says whether there is reason for another turn.
+    fn look(&mut self) -> Result<Option<()>, Break> {
+        let count = self.transport.receive(&mut self.read_buffer)?;
+        if count == 0 {
+            // Callbacks often make requests. Letting them finish puts those in one write.
+            return Ok((self.shared.queue.has_work() && !self.shared.events.is_busy()).then_some(()));
+        }
+        self.last_heard = Instant::now();
+        let mut input = &self.read_buffer[..count];
+        while let Some(frame) = self.framer.next(&mut input, REPLY_BYTES_MAX)? {
+            self.session.handle_frame(&frame)?;
+        }
+        Ok(Some(()))
+    }
+
+    /// Does what is due with or without a connection, and gives the time.
+    pub fn attend(&mut self) -> Result<Instant, Break> {
+        let frames = self.wants_frames().then(|| self.outgoing.tail());
+        let collected = self.shared.queue.collect(&mut self.session.pending_queue, frames);
+        let now = Instant::now();
+        self.session.next_timeout = earlier(self.session.next_timeout, collected.earliest_deadline);
+        self.session.time_out(now);
+        self.session.deliver_events();
+        let events_max = self.options.events_max.saturating_add(self.options.requests_max);
+        self.overrun = collected.undelivered > if self.overrun { events_max / 2 } else { events_max };
+        self.commands.extend(collected.commands);
+        while let Some(command) = self.commands.pop_front() {
+            self.obey(command)?;
+        }
+        match self.serving {
+            Some(_) if self.overrun => Err(Break::Lost("watchers have fallen too far behind".into())),
+            Some(_) => Ok(now),
+            None if collected.closing => Err(Break::Ended(Error::Closed)),
+            None if now < self.expiry() => Ok(now),
+            None if self.key.id != 0 => Err(Break::Ended(Error::SessionExpired)),
+            None => {
+                // There is no session to lose yet, but callers must not wait for ever.
+                self.fail_requests(&Error::ConnectionLoss);
+                self.last_heard = now;
+                Ok(now)
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) -> Result<(), Break> {
+        match command {
+            Command::RemoveWatcher { path, watcher } => {
+                if self.session.remove_watcher(&path, &watcher) && self.serving.is_some() {
+                    let request = Request::RemoveWatches { path: path.into(), kind: WatcherType::Any };
+                    request.encode(xid::SET_WATCHES, self.outgoing.tail());
+                }
+            }
+            Command::ForgetWatches { path, kind } => self.session.forget_watches(&path, kind),
+            Command::UpdateHosts(hosts) => {
+                if self.hosts.update(hosts, self.serving.as_ref()) {
+                    return Err(Break::Lost("left because the list of servers changed".into()));
+                }
+            }
+            Command::MoveTo(host) if self.shared.status.get().state == State::ReadOnly => {
+                self.hosts.prefer(host);
+                return Err(Break::Lost("left for a server that takes writes".into()));
+            }
+            Command::MoveTo(_) => {}
+            Command::Detach => return Err(Break::Ended(Error::Closed)),
+        }
+        Ok(())
+    }
+
+    pub fn sleep(&mut self, until: Instant) -> Result<(), Break> {
+        let until = self.session.next_timeout.map_or(until, |due| due.min(until));
+        if self.shared.queue.may_sleep(self.wants_frames()) {
+            self.transport.wait(until.min(self.expiry()))?;
+        }
+        Ok(())
+    }
+
+    /// Frames stay in the bounded queue until the socket has taken those before them.
+    fn wants_frames(&self) -> bool {
+        self.serving.is_some() && self.outgoing.is_empty()
+    }
+
+    fn expiry(&self) -> Instant {
+        self.last_heard + self.timeout * 4 / 3
+    }
+
+    fn abandon_queue(&mut self) {
+        self.shared.queue.abandon(&mut self.session.pending_queue);
+    }
+
+    fn fail_requests(&mut self, error: &Error) {
+        self.abandon_queue();
+        self.session.fail_all(error);
+        self.session.deliver_events();
+    }
+}

@@ -1,0 +1,197 @@
+//! What outlives a connection: the requests that await replies, the watches and the credentials.
+//! Frames and the time go in; results and events come out.
+//!
+//! Knows nothing about: sockets, hosts.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use super::events::{Batch, Event};
+use super::handle::Shared;
+use super::options::Credentials;
+use super::queue::{Effect, Packet, earlier};
+use super::state::Status;
+use super::watches::{WatchKind, Watches};
+use super::{Error, ErrorCode, State, WatchEvent, Watcher, WatcherType};
+use crate::net::framing::BadLength;
+use crate::protocol::{Malformed, Notification, Reader, ReplyHeader, Request, xid};
+
+/// Overdue requests are looked for no more often than this, since each look goes through them all.
+const TIMEOUT_GRAIN: Duration = Duration::from_millis(5);
+
+/// Why the send thread leaves a connection.
+#[derive(Debug)]
+pub enum Break {
+    /// The session may go on elsewhere.
+    Lost(String),
+    /// The session is over, and requests fail with this.
+    Ended(Error),
+}
+
+impl From<io::Error> for Break {
+    fn from(error: io::Error) -> Self {
+        Self::Lost(error.to_string())
+    }
+}
+
+impl From<Malformed> for Break {
+    fn from(_: Malformed) -> Self {
+        Self::Lost("the answer is not in ZooKeeper's protocol".into())
+    }
+}
+
+impl From<BadLength> for Break {
+    fn from(error: BadLength) -> Self {
+        Self::Lost(format!("the answer is not in ZooKeeper's protocol: {error}"))
+    }
+}
+
+pub struct Session {
+    shared: Arc<Shared>,
+    pub pending_queue: VecDeque<Packet>,
+    pub watches: Watches,
+    pub credentials: Vec<Credentials>,
+    pub last_zxid: i64,
+    /// No request times out before this.
+    pub next_timeout: Option<Instant>,
+    events: Batch,
+}
+
+impl Session {
+    pub fn new(shared: Arc<Shared>, credentials: Vec<Credentials>) -> Self {
+        let (pending_queue, watches, events) = Default::default();
+        Self { shared, pending_queue, watches, credentials, last_zxid: 0, next_timeout: None, events }
+    }
+
+    pub fn handle_frame(&mut self, frame: &[u8]) -> Result<(), Break> {
+        let mut reader = Reader::new(frame);
+        let header = ReplyHeader::decode(&mut reader)?;
+        let body = if header.error == 0 { Ok(reader.rest()) } else { Err(Error::from_wire(header.error)) };
+        if let Err(end @ (Error::AuthFailed(_) | Error::SessionExpired)) = body {
+            return Err(Break::Ended(end));
+        }
+        match header.xid {
+            xid::NOTIFICATION => self.notify(&Notification::decode(&mut reader)?, header.zxid),
+            // Neither moves `last_zxid`: later requests that restore watches may still have events to bring.
+            xid::PING | xid::SET_WATCHES => {}
+            _ => {
+                let mut packet =
+                    self.take_packet(header).ok_or(Break::Lost("a reply is out of order".into()))?;
+                self.last_zxid = self.last_zxid.max(header.zxid);
+                if let Some(effect) = packet.effect.take() {
+                    if matches!(*effect, Effect::Close) {
+                        // Whoever wakes from a close must find the client closed.
+                        self.set_state(State::Closed, |status| status.end = Some(Error::Closed));
+                        packet.complete(body, &self.shared.chroot, &mut self.events);
+                        return Err(Break::Ended(Error::Closed));
+                    }
+                    self.apply(*effect, body.as_ref().err());
+                }
+                packet.complete(body, &self.shared.chroot, &mut self.events);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_packet(&mut self, header: ReplyHeader) -> Option<Packet> {
+        if let Some(packet) = self.pending_queue.pop_front_if(|front| front.xid == header.xid) {
+            return Some(packet);
+        }
+        // ZooKeeper answers credentials, and makes some refusals, ahead of their turn.
+        let place = self.pending_queue.iter().position(|packet| packet.xid == header.xid)?;
+        (header.xid == xid::AUTH || header.error != 0).then(|| self.pending_queue.remove(place))?
+    }
+
+    fn apply(&mut self, effect: Effect, error: Option<&Error>) {
+        match (effect, error) {
+            (Effect::Watch { path, kind: WatchKind::Exist, watcher }, None) => {
+                self.watches.add(path, WatchKind::Data, watcher);
+            }
+            (
+                Effect::Watch { path, kind: kind @ WatchKind::Exist, watcher },
+                Some(Error::Refused(ErrorCode::NoNode)),
+            )
+            | (Effect::Watch { path, kind, watcher }, None) => self.watches.add(path, kind, watcher),
+            (Effect::Unwatch { path, kind }, None) => self.forget_watches(&path, kind),
+            (Effect::Authenticate(credentials), None) if !self.credentials.contains(&credentials) => {
+                self.credentials.push(credentials);
+            }
+            _ => {}
+        }
+    }
+
+    fn notify(&mut self, notification: &Notification, zxid: i64) {
+        for watcher in self.watches.trigger(notification.kind, &notification.path) {
+            let path = self.shared.chroot.strip(&notification.path).into();
+            let event = WatchEvent { kind: notification.kind, path, zxid: (zxid > 0).then_some(zxid) };
+            if watcher.runs_on_send_thread {
+                watcher.tell(event);
+            } else {
+                self.events.push(Event::Watch(watcher, event));
+            }
+        }
+    }
+
+    pub fn forget_watches(&mut self, path: &str, kind: WatcherType) {
+        self.watches.remove(path, |watch, _| watch.is_of(kind));
+    }
+
+    /// Removes a watcher from a path, and says whether that leaves the server's watches there unwanted.
+    pub fn remove_watcher(&mut self, path: &str, unwanted: &Watcher) -> bool {
+        let mut wanted = false;
+        for packet in &mut self.pending_queue {
+            if let Some(Effect::Watch { path: other, watcher, .. }) = packet.effect.as_deref()
+                && other == path
+            {
+                wanted |= watcher != unwanted;
+                if watcher == unwanted {
+                    packet.effect = None;
+                }
+            }
+        }
+        let was_watched = self.watches.contains(path);
+        self.watches.remove(path, |_, watcher| watcher == unwanted);
+        was_watched && !wanted && !self.watches.contains(path)
+    }
+
+    pub fn restore_watches(&self, out: &mut Vec<u8>) {
+        for watches in self.watches.restore(self.last_zxid) {
+            Request::SetWatches(Box::new(watches)).encode(xid::SET_WATCHES, out);
+        }
+    }
+
+    /// Fails the requests that are overdue. They stay in the queue, for their replies may yet come.
+    pub fn time_out(&mut self, now: Instant) {
+        if self.next_timeout.is_none_or(|due| now < due) {
+            return;
+        }
+        let mut next = None;
+        for packet in &mut self.pending_queue {
+            if packet.deadline.is_some_and(|deadline| deadline <= now) {
+                packet.effect.take_if(|effect| matches!(**effect, Effect::Watch { .. }));
+                packet.complete(Err(Error::Timeout), &self.shared.chroot, &mut self.events);
+            }
+            next = earlier(next, packet.deadline);
+        }
+        self.next_timeout = next.map(|next| next.max(now + TIMEOUT_GRAIN));
+    }
+
+    /// Fails, in order, every request that has been made: one that was not sent must not outrun a lost one.
+    pub fn fail_all(&mut self, error: &Error) {
+        for mut packet in mem::take(&mut self.pending_queue) {
+            packet.complete(Err(error.clone()), &self.shared.chroot, &mut self.events);
+        }
+    }
+
+    pub fn set_state(&mut self, state: State, also: impl FnOnce(&mut Status)) {
+        for listener in self.shared.status.set(state, also) {
+            self.events.push(Event::State(listener, state));
+        }
+    }
+
+    pub fn deliver_events(&mut self) {
+        self.shared.deliver(&mut self.events);
+    }
+}
