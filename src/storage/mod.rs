@@ -1,1 +1,30 @@
-//! The storage.
+//! The log, snapshots, recovery and purging. `docs/storage.md` has the formats and the recovery table.
+//!
+//! Invariant: what a `flush` has returned for survives a crash, and damage is never skipped.
+//! Knows nothing about: threads, clocks, random sources, the configuration, what entries mean. Slow work
+//! is handed out as jobs (`Fetch`, `SpareJob`, `PurgeJob`, `Staged::write`) for any thread to run.
+
+mod disk;
+mod error;
+mod folder;
+mod header;
+mod history;
+mod identity;
+mod log;
+mod open;
+mod options;
+mod purge;
+mod snapshot;
+mod store;
+
+#[cfg(test)]
+pub use self::disk::SimulatedDisk;
+pub use self::disk::{Disk, RealDisk};
+pub use self::error::{Damage, Error, Result};
+pub use self::history::{History, Stretch};
+pub use self::log::{Entries, Fetch, Log, SpareJob};
+pub use self::open::{Opened, open};
+pub use self::options::{Folders, Options, Retention, Schedule, snapshot_is_due};
+pub use self::purge::{Pin, PurgeJob};
+pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
+pub use self::store::{Sizes, Store, set_aside};

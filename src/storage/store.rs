@@ -1,0 +1,90 @@
+//! The two locked folders, shared by the log and its background jobs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::disk::{Access, Disk, Lock};
+use super::error::Result;
+use super::folder::{Folder, Kind, Name};
+use super::options::{Folders, Options};
+
+/// The folders stay locked until the last holder, be it a job, lets go.
+pub struct Store {
+    pub(super) data: Folder,
+    pub(super) log: Folder,
+    pub options: Options,
+    ids_drawn: AtomicU64,
+    _locks: [Lock; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub data_bytes: u64,
+    pub log_bytes: u64,
+}
+
+impl Store {
+    pub(super) fn lock(disk: &Arc<dyn Disk>, folders: &Folders, options: Options) -> Result<Self> {
+        let (data, log) = (Folder::under(disk, &folders.data), Folder::under(disk, &folders.log));
+        data.create()?;
+        log.create()?;
+        // Two names, because the folders may be one.
+        let locks = [data.lock("data.lock")?, log.lock("log.lock")?];
+        let store = Self { data, log, options, ids_drawn: AtomicU64::new(0), _locks: locks };
+        // A killed process may have left names that are visible but not yet durable.
+        store.sync()?;
+        for number in store.data.numbers(Kind::Moving)? {
+            store.move_aside(number)?;
+        }
+        Ok(store)
+    }
+
+    /// Lists both folders, so it is not for the Sync thread.
+    pub fn sizes(&self) -> Result<Sizes> {
+        Ok(Sizes { data_bytes: self.data.used_bytes()?, log_bytes: self.log.used_bytes()? })
+    }
+
+    /// A number that is never 0 and that a client cannot guess.
+    pub(super) fn draw_id(&self) -> u64 {
+        let stream = fastrand::Rng::with_seed(self.ids_drawn.fetch_add(1, Ordering::Relaxed)).u64(..);
+        fastrand::Rng::with_seed(self.options.seed ^ stream).u64(1..)
+    }
+
+    pub(super) fn temporary_name(&self) -> Name {
+        Name(Kind::New, self.draw_id())
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.data.sync()?;
+        self.log.sync()
+    }
+
+    fn move_aside(&self, number: u64) -> Result<()> {
+        for folder in [&self.data, &self.log] {
+            let aside = folder.subfolder(Name(Kind::Aside, number));
+            aside.create()?;
+            for name in folder.names()? {
+                if !matches!(name.0, Kind::Aside | Kind::Moving | Kind::Free) {
+                    folder.move_to(name, &aside, name)?;
+                }
+            }
+            aside.sync()?;
+            folder.sync()?;
+        }
+        self.data.remove(Name(Kind::Moving, number))?;
+        self.data.sync()
+    }
+}
+
+/// Empties both folders into a new subfolder of each, and gives the one under `dataDir`.
+///
+/// The folders must not be open. If this is interrupted, the next `open` finishes it.
+pub fn set_aside(disk: &Arc<dyn Disk>, folders: &Folders) -> Result<PathBuf> {
+    let store = Store::lock(disk, folders, Options::new(0))?;
+    let aside = store.data.next_name(Kind::Aside)?.max(store.log.next_name(Kind::Aside)?);
+    store.data.open(Name(Kind::Moving, aside.1), Access::Create)?;
+    store.data.sync()?;
+    store.move_aside(aside.1)?;
+    Ok(store.data.path_of(aside))
+}
