@@ -4,5 +4,9 @@
 
 pub mod framing;
 pub mod outgoing;
+pub mod properties;
+pub mod sasl;
+pub mod secret;
 pub mod spin;
 pub mod stream;
+pub mod tls;

@@ -11,8 +11,9 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
-use rustls::pki_types::CertificateDer;
 use rustls::{Connection, ServerConnection};
+
+use super::tls;
 
 /// Opens every TLS connection, and no ZooKeeper frame, four-letter word or HTTP request.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -76,10 +77,10 @@ impl Stream {
         self.tls.as_ref().is_some_and(|session| !session.surplus.is_empty() || session.peer_closed)
     }
 
-    /// The verified certificate of the peer, if it gave one. Known once the handshake is over.
-    pub fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
+    /// The subject of the peer's verified certificate, as Java spells it. Known once the handshake is over.
+    pub fn peer_subject(&self) -> Option<String> {
         let connection = &self.tls.as_ref()?.connection;
-        connection.peer_certificates().filter(|_| !connection.is_handshaking())?.first()
+        tls::subject_of(connection.peer_certificates().filter(|_| !connection.is_handshaking())?.first()?)
     }
 
     /// Takes the handshake as far as the socket allows, and says whether it is over.
@@ -206,10 +207,7 @@ impl Session {
         let mut filled = 0;
         while !ciphertext.is_empty() && !self.peer_closed {
             self.connection.read_tls(&mut ciphertext)?;
-            let state = self
-                .connection
-                .process_new_packets()
-                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            let state = self.connection.process_new_packets().map_err(tls::explain)?;
             self.peer_closed = state.peer_has_closed();
 
             let fitting = state.plaintext_bytes_to_read().min(buffer.len() - filled);

@@ -1,0 +1,200 @@
+//! The GSSAPI mechanism (RFC 4752): a Kerberos ticket, then an agreement to use no security layer.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::gssapi::{Context, Credential, Name, Usage};
+use super::jaas::Section;
+use super::{SaslError, ServerStep};
+use crate::net::properties::{Properties, SetupError};
+
+/// The layers on offer or chosen, then three bytes of buffer size.
+const NO_SECURITY_LAYER: [u8; 4] = [1, 0, 0, 0];
+
+/// The realm of a principal that names none.
+pub fn default_realm() -> Option<String> {
+    let qualified = Name::import("any").and_then(|name| name.canonical()).ok()?;
+    realm_of(&qualified).map(str::to_owned)
+}
+
+fn realm_of(principal: &str) -> Option<&str> {
+    principal.rsplit_once('@').map(|(_, realm)| realm).filter(|realm| !realm.is_empty())
+}
+
+/// The system's library finds its configuration through the environment alone.
+fn check_configuration(properties: Properties<'_>) -> Result<(), SetupError> {
+    let used = std::env::var_os("KRB5_CONFIG").unwrap_or_else(|| "/etc/krb5.conf".into());
+    match properties.text("java.security.krb5.conf") {
+        Some(named) if Path::new(&named) != Path::new(&used) => Err(SetupError(format!(
+            "java.security.krb5.conf is {named}, but the Kerberos library reads {}; \
+             set KRB5_CONFIG={named} in the environment",
+            used.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// A server's identity. The keytab is read for each client, so new keys need no restart.
+#[derive(Debug)]
+pub struct Service {
+    /// `None` accepts tickets for any principal in the keytab.
+    principal: Option<String>,
+    keytab: Option<String>,
+}
+
+impl Service {
+    pub fn new(section: &Section, properties: Properties<'_>) -> Result<Self, SetupError> {
+        check_configuration(properties)?;
+        let principal = section.option("principal").ok_or_else(|| section.error("needs a principal"))?;
+        let service = Self {
+            principal: (principal != "*").then(|| principal.to_owned()),
+            keytab: section.option("keyTab").map(str::to_owned),
+        };
+        service.credential().map_err(|error| section.error(&format!("cannot be used: {}", error.0)))?;
+        Ok(service)
+    }
+
+    pub fn principal(&self) -> Option<&str> {
+        self.principal.as_deref()
+    }
+
+    fn credential(&self) -> Result<Credential, SaslError> {
+        Credential::acquire(self.principal(), Usage::Accept, &[(c"keytab", self.keytab.as_deref())])
+    }
+
+    /// Checks a client's ticket, and gives the first challenge.
+    pub fn accept(&self, ticket: &[u8]) -> Result<(Acceptor, Vec<u8>), SaslError> {
+        if ticket.is_empty() {
+            return Err("the client sent no Kerberos ticket; does it use DIGEST-MD5?".into());
+        }
+        let (context, client, proof) = Context::accept(&self.credential()?, ticket)?;
+        let mut acceptor = Acceptor { context, client, offered: false };
+        // There is a proof only if the client asked the server to prove itself too.
+        let challenge = if proof.is_empty() { acceptor.offer()? } else { proof };
+        Ok((acceptor, challenge))
+    }
+}
+
+/// A server's exchange once the ticket is checked.
+#[derive(Debug)]
+pub struct Acceptor {
+    context: Context,
+    client: String,
+    offered: bool,
+}
+
+impl Acceptor {
+    fn offer(&mut self) -> Result<Vec<u8>, SaslError> {
+        self.offered = true;
+        self.context.wrap(&NO_SECURITY_LAYER)
+    }
+
+    /// A name after the client's choice of layer grants nothing: a client is who its ticket says.
+    pub fn step(&mut self, token: &[u8]) -> Result<ServerStep, SaslError> {
+        if !self.offered {
+            return self.offer().map(ServerStep::Challenge);
+        }
+        match self.context.unwrap(token)?[..] {
+            [1, _, _, _, ..] => Ok(ServerStep::Done { token: None, name: self.client.clone() }),
+            _ => Err("the client asks for a security layer; use TLS for that".into()),
+        }
+    }
+}
+
+/// A client's identity, and how it names its servers.
+#[derive(Debug)]
+pub struct User {
+    principal: Option<String>,
+    keytab: Option<String>,
+    cache: Option<String>,
+    service: String,
+    server_principal: Option<String>,
+    server_realm: Option<String>,
+    canonicalize_host: bool,
+}
+
+impl User {
+    pub fn new(section: &Section, properties: Properties<'_>) -> Result<Self, SetupError> {
+        check_configuration(properties)?;
+        let option = |name| section.option(name).map(str::to_owned);
+        let (keytab, cache) = if section.is_on("useKeyTab") {
+            let keytab = option("keyTab").ok_or_else(|| section.error("has useKeyTab but no keyTab"))?;
+            // The library gets and renews tickets by itself. They stay out of the user's own cache.
+            (Some(keytab), Some(format!("MEMORY:rookery-{:x}", fastrand::u128(..))))
+        } else if section.is_on("useTicketCache") {
+            (None, option("ticketCache"))
+        } else {
+            return Err(section.error("needs useKeyTab=true or useTicketCache=true"));
+        };
+        Ok(Self {
+            principal: option("principal"),
+            keytab,
+            cache,
+            service: properties.text("sasl.client.username").unwrap_or_else(|| "zookeeper".to_owned()),
+            server_principal: properties.text("server.principal"),
+            server_realm: properties.text("server.realm"),
+            canonicalize_host: properties.flag("sasl.client.canonicalize.hostname", true)?,
+        })
+    }
+
+    /// Gets a ticket for the server, which is the first token.
+    pub fn initiate(&self, host: &str, address: IpAddr) -> Result<(Initiator, Vec<u8>), SaslError> {
+        let store = [(c"client_keytab", self.keytab.as_deref()), (c"ccache", self.cache.as_deref())];
+        let credential = Credential::acquire(self.principal.as_deref(), Usage::Initiate, &store)?;
+        let server = Name::import(&self.server_principal(host, address))?;
+        let mut context = Context::default();
+        let (ticket, _) = context.initiate(&credential, &server, &[])?;
+        Ok((Initiator { context, credential, server, stage: Stage::AwaitingProof }, ticket))
+    }
+
+    fn server_principal(&self, host: &str, address: IpAddr) -> String {
+        let principal = self.server_principal.clone().unwrap_or_else(|| {
+            let canonical = self.canonicalize_host.then(|| dns_lookup::lookup_addr(&address).ok()).flatten();
+            format!("{}/{}", self.service, canonical.as_deref().unwrap_or(host).to_ascii_lowercase())
+        });
+        match self.server_realm.as_deref().or(self.principal.as_deref().and_then(realm_of)) {
+            Some(realm) if !principal.contains('@') => format!("{principal}@{realm}"),
+            _ => principal,
+        }
+    }
+}
+
+/// A client's exchange once its ticket is sent.
+#[derive(Debug)]
+pub struct Initiator {
+    context: Context,
+    credential: Credential,
+    server: Name,
+    stage: Stage,
+}
+
+#[derive(Debug, PartialEq)]
+enum Stage {
+    AwaitingProof,
+    AwaitingOffer,
+    Finished,
+}
+
+impl Initiator {
+    /// Whether the last response has been given.
+    pub fn is_finished(&self) -> bool {
+        self.stage == Stage::Finished
+    }
+
+    pub fn step(&mut self, token: &[u8]) -> Result<Vec<u8>, SaslError> {
+        if self.stage == Stage::AwaitingProof {
+            let (response, established) = self.context.initiate(&self.credential, &self.server, token)?;
+            if established {
+                self.stage = Stage::AwaitingOffer;
+            }
+            return Ok(response);
+        }
+        match self.context.unwrap(token)?[..] {
+            [layers, _, _, _] if layers & 1 == 1 => {
+                self.stage = Stage::Finished;
+                self.context.wrap(&NO_SECURITY_LAYER)
+            }
+            _ => Err("the server insists on a security layer".into()),
+        }
+    }
+}

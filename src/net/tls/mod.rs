@@ -1,0 +1,144 @@
+//! TLS with ZooKeeper's settings: it turns sockets into [`Stream`]s, as a server or as a client.
+//!
+//! `settings` reads the `ssl.*` keys and `stores` the files they name. `verifier` answers rustls's questions
+//! about a peer, using `chain` for its issuers and `host` for its names. `name` spells subjects as Java does.
+//!
+//! Invariant: every connection is verified in full against the stores of the moment; no session is resumed.
+//! Knows nothing about: ports, sessions, ACLs.
+
+mod chain;
+mod der;
+mod explain;
+mod host;
+mod name;
+mod settings;
+mod stores;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod verifier;
+
+use std::io;
+use std::net::{IpAddr, TcpStream};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustls::client::Resumption;
+use rustls::pki_types::ServerName;
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
+
+pub(super) use self::explain::explain;
+use self::host::ExpectedHost;
+pub use self::name::is_valid_name;
+pub(super) use self::name::subject_of;
+pub use self::settings::{Role, SUFFIXES, TlsSettings};
+use self::stores::{Files, Stores};
+use self::verifier::Verifier;
+use super::properties::SetupError;
+use super::stream::Stream;
+
+/// Loaded keys and trust. Clones share them, and see a reload together.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    settings: Arc<TlsSettings>,
+    loaded: Arc<Mutex<Loaded>>,
+}
+
+#[derive(Debug)]
+struct Loaded {
+    stores: Stores,
+    /// What the files held when last tried, so that a bad version is reported once.
+    fingerprint: Option<[u8; 20]>,
+}
+
+impl Tls {
+    /// Reads the stores that `settings` names.
+    pub fn load(settings: TlsSettings) -> Result<Self, SetupError> {
+        let files = Files::read(&settings)?;
+        let stores = files.open()?;
+        if let Err(refusal) = stores.check_own_validity() {
+            log::warn!("{}keyStore.location: {refusal}; peers will refuse it", settings.role.prefix());
+        }
+        let loaded = Loaded { stores, fingerprint: Some(files.fingerprint()) };
+        Ok(Self { settings: Arc::new(settings), loaded: Arc::new(Mutex::new(loaded)) })
+    }
+
+    /// Takes up the store files if their content has changed, and says whether it did. Open connections go on.
+    ///
+    /// After an error the old stores stay in use. This reads files, so it belongs on no poll loop.
+    pub fn reload(&self) -> Result<bool, SetupError> {
+        let files = Files::read(&self.settings);
+        let fingerprint = files.as_ref().ok().map(Files::fingerprint);
+        if std::mem::replace(&mut self.lock().fingerprint, fingerprint) == fingerprint {
+            return Ok(false);
+        }
+        let stores = files?.open()?;
+        stores.check_own_validity().map_err(|refusal| {
+            SetupError(format!("{}keyStore.location: {refusal}", self.settings.role.prefix()))
+        })?;
+        self.lock().stores = stores;
+        Ok(true)
+    }
+
+    /// Starts the server's side of a handshake.
+    pub fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
+        self.accept_from(socket, &[], false)
+    }
+
+    /// Like [`Tls::accept`], but a caller that opens in plain text gets a plain stream.
+    pub fn accept_either(&self, socket: TcpStream) -> io::Result<Stream> {
+        self.accept_from(socket, &[], true)
+    }
+
+    /// Accepts a caller whose certificate may name one of `hosts` in place of the address it calls from.
+    pub fn accept_from(&self, socket: TcpStream, hosts: &[String], plain_too: bool) -> io::Result<Stream> {
+        let (settings, stores) = (&self.settings, self.lock().stores.clone());
+        let key = stores.key.ok_or_else(|| io::Error::other("a TLS server needs a key store"))?;
+        let expected = match settings.verify_client_host {
+            true => Some(ExpectedHost::new(hosts, socket.peer_addr()?.ip(), settings.reverse_lookup)),
+            false => None,
+        };
+        let mut config = ServerConfig::builder_with_provider(Arc::clone(&settings.provider))
+            .with_protocol_versions(&settings.versions)
+            .map_err(explain)?
+            .with_client_cert_verifier(Verifier::new(settings, stores.anchors, expected))
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        let connection = ServerConnection::new(Arc::new(config)).map_err(explain)?;
+        Ok(if plain_too {
+            Stream::detecting(socket, connection)
+        } else {
+            Stream::tls(socket, connection.into())
+        })
+    }
+
+    /// Starts the client's side of a handshake with `host` at `address`. The socket may still be connecting.
+    pub fn connect(&self, socket: TcpStream, host: &str, address: IpAddr) -> io::Result<Stream> {
+        let (settings, stores) = (&self.settings, self.lock().stores.clone());
+        let server_name = ServerName::try_from(host.to_owned()).unwrap_or(address.into());
+        // Whoever answers a reverse lookup must not get to replace a name that the user gave.
+        let reverse_lookup = settings.reverse_lookup && matches!(server_name, ServerName::IpAddress(_));
+        let expected = ExpectedHost::new(&[host.to_owned()], address, reverse_lookup);
+        let verifier =
+            Verifier::new(settings, stores.anchors, settings.verify_server_host.then_some(expected));
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&settings.provider))
+            .with_protocol_versions(&settings.versions)
+            .map_err(explain)?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
+        let mut config = match stores.key {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        };
+        config.resumption = Resumption::disabled();
+        let connection = ClientConnection::new(Arc::new(config), server_name).map_err(explain)?;
+        Ok(Stream::tls(socket, connection.into()))
+    }
+
+    fn lock(&self) -> std::sync::MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
