@@ -24,7 +24,10 @@ use crate::protocol::Request;
 pub struct Client(Arc<Owner>);
 
 /// Tells the callers' references from those of the client's own threads.
-struct Owner(Arc<Shared>);
+struct Owner {
+    shared: Arc<Shared>,
+    closes_session: bool,
+}
 
 /// What callers, the send thread and the event thread have in common.
 pub struct Shared {
@@ -58,11 +61,16 @@ impl Client {
         let transport = Tcp::new(poller);
         let send_thread = SendThread::new(shared.clone(), options, hosts, transport);
         thread::Builder::new().name("rookery-send".into()).spawn(|| send_thread.run()).map_err(failed)?;
-        Ok(Self(Arc::new(Owner(shared))))
+        Ok(Self(Arc::new(Owner { shared, closes_session: true })))
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.0.0
+        &self.0.shared
+    }
+
+    /// A handle for work in the background, which does not keep the session open.
+    pub(super) fn unowned(&self) -> Self {
+        Self(Arc::new(Owner { shared: self.shared().clone(), closes_session: false }))
     }
 
     /// The state at this moment.
@@ -125,13 +133,21 @@ fn close(shared: &Arc<Shared>) -> Call<'_, ()> {
     Call::new(shared, Ok(Request::CloseSession), reply::nothing).with_effect(Some(Effect::Close))
 }
 
+impl Shared {
+    /// Whether a destructor may block on a call. Without a connection that could take long, and the send
+    /// thread, which runs destructors when it lets go of a watcher, cannot wait for itself.
+    pub fn may_wait_in_drop(&self) -> bool {
+        self.status.get().state.is_connected() && !send_thread::on_send_thread()
+    }
+}
+
 impl Drop for Owner {
     fn drop(&mut self) {
-        let connected = self.0.status.get().state.is_connected();
-        let closed = close(&self.0).send();
-        // The send thread drops the last clone when it lets go of a watcher that held it.
-        if connected && !send_thread::on_send_thread() {
-            let _ = closed.wait();
+        if self.closes_session {
+            let closed = close(&self.shared).send();
+            if self.shared.may_wait_in_drop() {
+                let _ = closed.wait();
+            }
         }
     }
 }

@@ -94,7 +94,7 @@ impl Hosts {
 
     /// Notes a connection's end. One that did not last counts as a failed attempt.
     pub fn lost(&mut self, lasted: Duration) {
-        if lasted >= self.backoff {
+        if lasted >= BACKOFF_MAX {
             self.backoff = BACKOFF_MIN;
         }
     }

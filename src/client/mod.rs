@@ -1,5 +1,7 @@
 //! A client for Rookery and Apache ZooKeeper.
 
+pub mod recipes;
+
 mod call;
 mod chroot;
 mod connect;

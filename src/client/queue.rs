@@ -16,6 +16,7 @@ use super::hosts::Host;
 use super::options::Credentials;
 use super::pending::Fill;
 use super::reply::Body;
+use super::send_thread;
 use super::sync::{lock, wait_while};
 use super::watches::WatchKind;
 use super::{Error, Result, Watcher, WatcherType};
@@ -134,7 +135,7 @@ impl Queue {
         let is_close = matches!(request, Request::CloseSession);
         let mut contents = lock(&self.contents);
         if !is_close && self.is_full(&contents, &packet) {
-            if when_full == WhenFull::Refuse {
+            if when_full == WhenFull::Refuse || send_thread::on_send_thread() {
                 return Err((packet, Error::QueueFull));
             }
             contents.callers_waiting += 1;

@@ -1,7 +1,7 @@
 //! The send thread: finds a server, serves the connection until it breaks, and starts over.
 //!
 //! With T the session timeout, a ping goes after T/3 with nothing sent, 2T/3 of silence ends the
-//! connection, and 4T/3 of silence ends the session. No caller's code runs here.
+//! connection, and 4T/3 of silence ends the session. No callback or watcher of a caller's runs here.
 
 use std::cell::Cell;
 use std::collections::VecDeque;

@@ -46,6 +46,17 @@ impl Watcher {
         (Self::new(move |event| drop(sender.send(event))), receiver)
     }
 
+    /// A watcher for a recipe to block on, which works even while the event thread is the one blocked.
+    pub(super) fn on_send_thread(function: impl FnMut(WatchEvent) + Send + 'static) -> Self {
+        Self { runs_on_send_thread: true, ..Self::new(function) }
+    }
+
+    /// Gives up this clone for a way to get the watcher back, for as long as the client holds it.
+    pub(super) fn downgrade(self) -> impl FnOnce() -> Option<Self> {
+        let (function, runs_on_send_thread) = (Arc::downgrade(&self.function), self.runs_on_send_thread);
+        move || Some(Self { function: function.upgrade()?, runs_on_send_thread })
+    }
+
     pub(super) fn tell(&self, event: WatchEvent) {
         lock(&self.function)(event);
     }

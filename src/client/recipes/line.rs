@@ -1,0 +1,59 @@
+//! Waiting in a line of sequential nodes, which is what locks and elections are. Each contender watches
+//! only the one just ahead of it, so a release wakes no herd.
+
+use super::guard::Guard;
+use super::own_node::OwnNode;
+use super::place::{Deadline, Place};
+use crate::client::{ErrorCode, Result};
+
+const SEQUENCE_DIGITS: usize = 10;
+
+/// A kind of contender. The labels are the ones that Curator looks for in a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Lock,
+    Reader,
+    Writer,
+    Candidate,
+}
+
+impl Role {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Lock => "lock-",
+            Self::Reader => "__READ__",
+            Self::Writer => "__WRIT__",
+            Self::Candidate => "latch-",
+        }
+    }
+
+    fn waits_for(self, name: &str) -> bool {
+        self != Self::Reader || !name.contains(self.label())
+    }
+}
+
+/// The contenders' names, first in line first.
+pub fn contenders(place: &Place, deadline: Deadline) -> Result<Vec<String>> {
+    let mut names = place.children(deadline)?;
+    names.retain(|name| sequence(name).is_some());
+    names.sort_by_cached_key(|name| sequence(name));
+    Ok(names)
+}
+
+fn sequence(name: &str) -> Option<u32> {
+    let digits = name.get(name.len().checked_sub(SEQUENCE_DIGITS)?..)?;
+    digits.parse().ok()
+}
+
+/// Joins the line and blocks until nobody is in the way.
+pub fn take_turn(place: &Place, role: Role, data: &[u8], deadline: Deadline) -> Result<Guard> {
+    let (node, stat) = OwnNode::create(place, role.label(), data, deadline)?;
+    loop {
+        let names = contenders(place, deadline)?;
+        let position = names.iter().position(|name| *name == node.name).ok_or(ErrorCode::NoNode)?;
+        let Some(ahead) = names[..position].iter().rfind(|name| role.waits_for(name)) else {
+            return Guard::new(node, stat.czxid, deadline);
+        };
+        place.wait_for_deletion(&place.child(ahead), deadline)?;
+    }
+}

@@ -1,0 +1,22 @@
+//! Locks, leader election, barriers, a counter and a live cache, built on a [`Client`](super::Client).
+//!
+//! Their methods block, and may be called inside a watcher. They ride out a lost connection, even in the
+//! middle of a create, and fail only when the session ends or the server refuses. Missing parents are made
+//! as container nodes. Node names and data are Apache Curator's, so that both can share a path.
+
+mod barrier;
+mod cache;
+mod counter;
+mod election;
+mod guard;
+mod line;
+mod lock;
+mod own_node;
+mod place;
+
+pub use barrier::{Barrier, DoubleBarrier};
+pub use cache::{CacheEvent, CachedNode, TreeCache};
+pub use counter::Counter;
+pub use election::Election;
+pub use guard::{Guard, Hold};
+pub use lock::{Lock, ReadWriteLock};

@@ -1,0 +1,132 @@
+//! An ephemeral node with a unique name, so that it can be found when the reply to its create is lost,
+//! and which is deleted on drop, however long the connection stays away.
+
+use std::time::Duration;
+
+use super::place::{Deadline, Place};
+use crate::client::reply::unless;
+use crate::client::{Client, CreateOptions, Error, ErrorCode, Result, Stat};
+use crate::protocol::path;
+
+#[derive(Debug)]
+pub struct OwnNode {
+    pub place: Place,
+    /// The whole name once it is known; until then, the unique part that it starts with.
+    pub name: String,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    Absent,
+    InDoubt,
+    Created,
+}
+
+impl OwnNode {
+    /// Picks a name, in the form that Curator gives its protected nodes. The caller may create it.
+    pub fn reserve(place: &Place, label: &str) -> Result<Self> {
+        let random = || getrandom::u64().map_err(|error| Error::Config(format!("no randomness: {error}")));
+        let id = format!("{:016x}{:016x}", random()?, random()?);
+        let uuid = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
+        Ok(Self { place: place.clone(), name: format!("_c_{uuid}-{label}"), standing: Standing::Absent })
+    }
+
+    /// Creates a sequential node under the recipe's path, exactly once.
+    pub fn create(place: &Place, label: &str, data: &[u8], deadline: Deadline) -> Result<(Self, Stat)> {
+        let mut node = Self::reserve(place, label)?;
+        let (prefix, options) = (node.path(), place.options(CreateOptions::EPHEMERAL.sequential()));
+        loop {
+            let found = match place.attempt(deadline, place.client.create(&prefix, data, &options)) {
+                Err(Error::Refused(ErrorCode::NoNode)) => {
+                    place.ensure(&place.path, CreateOptions::CONTAINER, deadline)?;
+                    None
+                }
+                Ok(None) => node.find(deadline)?,
+                created => created?,
+            };
+            if let Some((path, stat)) = found {
+                node.name = path::split(&path).ok_or(Error::Malformed)?.1.into();
+                node.set_created();
+                return Ok((node, stat));
+            }
+        }
+    }
+
+    pub fn set_created(&mut self) {
+        self.standing = Standing::Created;
+    }
+
+    /// Looks for the node after a create whose outcome is unknown.
+    pub fn find(&mut self, deadline: Deadline) -> Result<Option<(String, Stat)>> {
+        self.standing = Standing::InDoubt;
+        self.place.catch_up(deadline)?;
+        let name = self.place.children(deadline)?.into_iter().find(|name| name.starts_with(&self.name));
+        let Some(path) = name.map(|name| self.place.child(&name)) else {
+            self.standing = Standing::Absent;
+            return Ok(None);
+        };
+        let stat = self.place.retry(deadline, || self.place.client.exists(&path))?;
+        Ok(stat.map(|stat| (path, stat)))
+    }
+
+    pub fn path(&self) -> String {
+        self.place.child(&self.name)
+    }
+
+    pub fn delete(&mut self, deadline: Deadline) -> Result<()> {
+        self.place.remove(&self.path(), deadline)?;
+        self.standing = Standing::Absent;
+        Ok(())
+    }
+}
+
+impl Drop for OwnNode {
+    fn drop(&mut self) {
+        let client = &self.place.client;
+        let deleted = || unless(ErrorCode::NoNode, client.delete(&self.path(), None).wait()).is_ok();
+        match self.standing {
+            Standing::Absent => {}
+            Standing::Created if client.shared().may_wait_in_drop() && deleted() => {}
+            _ if client.state().is_final() => {}
+            _ => {
+                Sweep { client: client.unowned(), parent: self.place.path.clone(), prefix: self.name.clone() }
+                    .run()
+            }
+        }
+    }
+}
+
+/// Deletes a node in the background. Each request waits for a connection, so trying again is no busy loop.
+struct Sweep {
+    client: Client,
+    parent: String,
+    prefix: String,
+}
+
+impl Sweep {
+    fn run(self) {
+        let (client, parent) = (self.client.clone(), self.parent.clone());
+        drop(client.sync(&parent).send());
+        client.children(&parent).timeout(Duration::MAX).then(move |names| match names {
+            Ok(names) => self.delete_among(&names),
+            Err(error) => self.repeat_after(&error),
+        });
+    }
+
+    fn delete_among(self, names: &[String]) {
+        let Some(name) = names.iter().find(|name| name.starts_with(&self.prefix)) else { return };
+        let (client, path) = (self.client.clone(), path::join(&self.parent, name));
+        client.delete(&path, None).timeout(Duration::MAX).then(move |deleted| {
+            if let Err(error) = deleted {
+                self.repeat_after(&error);
+            }
+        });
+    }
+
+    fn repeat_after(self, error: &Error) {
+        if error.is_outcome_unknown() || error.code() == Some(ErrorCode::Throttled) {
+            self.run();
+        }
+    }
+}
