@@ -8,7 +8,7 @@ use raft::eraftpb::Entry;
 
 use super::disk::{Access, Disk};
 use super::error::{Damage, Error, Result, if_present};
-use super::folder::Folder;
+use super::folder::{Folder, Kind, Name};
 use super::identity::Identity;
 use super::log::Fetch;
 use super::log::scan::{self, Survey};
@@ -51,7 +51,17 @@ impl History {
         let snapshots = SnapshotFile::list(&data)?;
         let mut history = Self { data, member, snapshots, stretches: Vec::new(), damage: Vec::new() };
         let survey = Survey::take(&log, store_id)?;
+        // Listed again: a purge removes a snapshot before the log that follows it.
+        let oldest_snapshot = history.data.numbers(Kind::Snapshot)?.first().copied().unwrap_or(u64::MAX);
         for segments in survey.stretches() {
+            if segments[0].link.installed.is_none() && oldest_snapshot < segment::index_before(segments) {
+                let file = log.path_of(Name(Kind::Segment, segments[0].link.previous));
+                history.damage.push(Damage {
+                    file,
+                    offset: 0,
+                    cause: "the file or its start is lost".into(),
+                });
+            }
             let added = if_present(history.add_stretch(&log, segments));
             history.note_damage(added)?;
         }
@@ -68,12 +78,14 @@ impl History {
         let mut terms = last.state.terms;
         terms.forget_through(segment::index_before(segments));
         let commit_index = last.state.hard_state.commit.min(terms.last_index());
-        self.stretches.push(Stretch {
-            folder: folder.clone(),
-            segments: segments.to_vec(),
-            terms,
-            commit_index,
-        });
+        if terms.last_index() > 0 {
+            self.stretches.push(Stretch {
+                folder: folder.clone(),
+                segments: segments.to_vec(),
+                terms,
+                commit_index,
+            });
+        }
         last.frames.find_tear().map(drop)
     }
 

@@ -16,6 +16,8 @@ mod options;
 mod purge;
 mod snapshot;
 mod store;
+#[cfg(test)]
+mod tests;
 
 #[cfg(test)]
 pub use self::disk::SimulatedDisk;

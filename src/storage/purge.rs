@@ -94,25 +94,23 @@ impl Kept {
         active_bytes: u64,
         unix_ms: u64,
     ) -> usize {
-        let history_bytes = rule.history_bytes.min(self.disk_bytes / 10);
-        let pinned_bytes = rule.pinned_bytes.min(self.disk_bytes / 4);
-        let oldest_pinned = self.pins.iter().filter_map(|pin| pin.upgrade().map(|index| *index)).min();
-        let mut oldest = self.snapshots.len().saturating_sub(rule.snapshots.max(1));
-        while let Some(older) = oldest.checked_sub(1) {
-            let index = self.snapshots[older].index;
-            let needed = &segments[segment::first_needed_after(segments, index).unwrap_or(0)..];
-            let bytes = active_bytes
-                + needed.iter().skip(1).map(|segment| segment.link.previous_end).sum::<u64>()
-                + self.snapshots[older..].iter().map(|snapshot| snapshot.bytes).sum::<u64>();
-            // The log after `older` is as young as the snapshot that ends it.
-            let is_history = unix_ms.saturating_sub(self.snapshots[oldest].written_ms) < rule.history_ms;
-            let is_pinned = oldest_pinned.is_some_and(|pinned| pinned <= index);
-            if !(is_history && bytes <= history_bytes || is_pinned && bytes <= pinned_bytes) {
-                break;
-            }
-            oldest = older;
-        }
-        oldest
+        let bytes_from = |place: usize| {
+            let first = segment::first_needed_after(segments, self.snapshots[place].index).unwrap_or(0);
+            active_bytes
+                + segments[first + 1..].iter().map(|segment| segment.link.previous_end).sum::<u64>()
+                + self.snapshots[place..].iter().map(|snapshot| snapshot.bytes).sum::<u64>()
+        };
+        // The log after a snapshot is as young as the next snapshot.
+        let is_history = |&place: &usize| {
+            unix_ms.saturating_sub(self.snapshots[place + 1].written_ms) < rule.history_ms
+                && bytes_from(place) <= rule.history_bytes.min(self.disk_bytes / 10)
+        };
+        let oldest_counted = self.snapshots.len().saturating_sub(rule.snapshots.max(1));
+        let history = (0..oldest_counted).rev().take_while(is_history);
+        let pinned = (self.pins.iter().filter_map(Weak::upgrade))
+            .filter_map(|index| self.snapshots.iter().position(|snapshot| snapshot.index == *index))
+            .filter(|&place| bytes_from(place) <= rule.pinned_bytes.min(self.disk_bytes / 4));
+        history.chain(pinned).fold(oldest_counted, usize::min)
     }
 }
 
