@@ -122,3 +122,25 @@ fn an_interrupted_set_aside_moves_everything_or_nothing() {
         }
     }
 }
+
+#[test]
+fn a_new_segments_second_frame_may_reach_the_disk_without_its_first() {
+    let mut torn_starts = 0;
+    for seed in seeds(60) {
+        let mut host = Host::formed(seed, |_| {});
+        // A long note spreads the first frame over several sectors.
+        host.log().set_note(&[7; 1200]);
+        host.written.note = vec![7; 1200];
+        host.write(1, 1000);
+        let newest = files(&host.disk, "/log", "log.").pop().unwrap();
+        host.disk.stop_after(1);
+        host.append(10);
+        assert!(host.flush().is_err());
+        host.kill();
+        host.disk.lose_power();
+        host.start().unwrap();
+        torn_starts += usize::from(!host.disk.files().contains(&newest));
+        host.work(8).unwrap();
+    }
+    assert!(torn_starts > 0);
+}
