@@ -1,0 +1,108 @@
+//! What a server that has no snapshot yet starts from: a tree that was planted, ZooKeeper's files, or nothing.
+//!
+//! Invariant: the choice is the same after a crash, because a seed outlives the first snapshot made from it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use super::{
+    Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, set_aside, zookeeper,
+};
+use crate::tree::Tree;
+
+const PLANTED: &str = "rookery/seed";
+/// Above every epoch of ZooKeeper's, which has 32 bits.
+const PLANTED_EPOCH_MIN: u64 = 1 << 32;
+
+/// The unformed members of an ensemble all take the seed with the highest `(epoch, zxid)`.
+pub struct Seed {
+    pub epoch: u64,
+    pub zxid: i64,
+    pub tree: Tree,
+}
+
+/// For a server that has no snapshot. It logs where the seed comes from, and changes no file.
+pub fn seed(folders: &Folders, options: &zookeeper::Options) -> Result<Seed> {
+    if let Some(planted) = planted(folders) {
+        zookeeper::check_unchanged(folders)?;
+        let lost = || format!("{} has no snapshot; run the restore again", planted.data.display());
+        let history = History::open(&real_disk(), &planted)?.with_context(lost)?;
+        let (meta, tree) = history.load_snapshot(history.snapshots.last().with_context(lost)?.index)?;
+        log::info!("starting from restored data: {} nodes at zxid {:#x}", tree.node_count(), tree.zxid());
+        return Ok(Seed { epoch: meta.term, zxid: tree.zxid(), tree });
+    }
+    let imported = zookeeper::import(&folders.data, &folders.log, options);
+    let Some(imported) = imported.context("cannot import ZooKeeper's data")? else {
+        return Ok(Seed { epoch: 0, zxid: 0, tree: Tree::default() });
+    };
+    let zookeeper::Imported { tree, epoch, last_zxid: zxid, warnings, .. } = imported;
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    let (nodes, sessions) = (tree.node_count(), tree.sessions().len());
+    log::info!("imported ZooKeeper's data: {nodes} nodes and {sessions} sessions at zxid {zxid:#x}");
+    Ok(Seed { epoch, zxid, tree })
+}
+
+/// For each start of a server that has a snapshot. It refuses if ZooKeeper has run since `record_import`.
+pub fn check_unchanged(folders: &Folders) -> Result<()> {
+    zookeeper::check_unchanged(folders)?;
+    // Its work is done, and it must not be offered again if this member ever loses its snapshots.
+    remove_folder(&folders.data.join(PLANTED))
+}
+
+/// The folders of the seed that `plant` left, if the server has not yet let go of it.
+pub fn planted(folders: &Folders) -> Option<Folders> {
+    Some(folders.data.join(PLANTED)).filter(|path| path.exists()).map(|path| one_folder(&path))
+}
+
+/// Makes `tree` the seed of a stopped server, and gives the folder where its former data now is.
+///
+/// Among planted seeds a higher `rank` wins, and then a higher zxid. If this is interrupted, the server has
+/// either its former data or the seed.
+pub fn plant(folders: &Folders, rank: u64, tree: &Tree) -> Result<PathBuf> {
+    let (disk, place) = (real_disk(), folders.data.join(PLANTED));
+    let (unfinished, former) = (place.with_extension("new"), place.with_extension("old"));
+    let lock = Store::lock(&disk, folders, Options::new(0))?;
+    remove_folder(&unfinished)?;
+    save(&unfinished, PLANTED_EPOCH_MIN + rank, tree)?;
+    zookeeper::record_import(folders)?;
+    let failed = || format!("cannot put {} in place", place.display());
+    if place.exists() {
+        remove_folder(&former)?;
+        fs::rename(&place, &former).with_context(failed)?;
+    }
+    fs::rename(unfinished, &place).with_context(failed)?;
+    lock.sync()?;
+    drop(lock);
+    let aside = set_aside(&disk, folders)?;
+    if former.exists() {
+        fs::rename(former, aside.join("seed")).with_context(failed)?;
+    }
+    zookeeper::retire_exports(folders, &aside).with_context(failed)?;
+    Ok(aside)
+}
+
+/// Writes a tree as a data folder of its own, which `History` reads like a server's.
+pub fn save(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
+    let mut log = open(&real_disk(), &one_folder(folder), Options::new(fastrand::u64(..)))?.log;
+    let meta = SnapshotMeta { index: 1, term, last_zxid: tree.zxid(), ..SnapshotMeta::default() };
+    log.reset_to(Staged::write(log.store(), meta, tree.freeze())?)?;
+    Ok(log.close()?)
+}
+
+fn one_folder(path: &Path) -> Folders {
+    Folders { data: path.to_owned(), log: path.to_owned() }
+}
+
+fn real_disk() -> Arc<dyn Disk> {
+    Arc::new(RealDisk)
+}
+
+fn remove_folder(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}

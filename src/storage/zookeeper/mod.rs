@@ -1,0 +1,47 @@
+//! ZooKeeper's own files: reading `version-2/` into a tree, and writing a snapshot that it can start from.
+//!
+//! Invariant: nothing here changes a file that ZooKeeper wrote.
+//! Invariant: data that cannot be read whole is an error, never an empty or an older tree.
+//! Knows nothing about: Raft, sockets, the configuration.
+
+mod compression;
+mod folder;
+mod guard;
+mod import;
+mod log;
+mod node;
+mod replay;
+pub mod snapshot;
+mod txn;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use folder::Folder;
+pub(super) use guard::{check_unchanged, retire_exports};
+pub use guard::{record_export, record_import};
+pub use import::{Imported, import};
+
+/// Hears the file that is being read, and how many more bytes of it have been.
+pub type Progress = Arc<dyn Fn(&Path, usize) + Send + Sync>;
+
+/// The settings that change what ZooKeeper's files mean.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// `snapshot.trust.empty`: logs without a snapshot start from the fresh tree.
+    pub trust_empty: bool,
+    /// `emulate353TTLNodes`: a negative owner is a TTL, as ZooKeeper 3.5.3 wrote it.
+    pub emulate_353_ttl_nodes: bool,
+    /// `jute.maxbuffer`. It only ever raises the limit on a record.
+    pub max_frame_bytes: usize,
+    /// Makes a digest that does not match a warning.
+    pub ignore_digests: bool,
+    pub progress: Option<Progress>,
+}
+
+impl Options {
+    /// Far above what ZooKeeper itself reads back, yet it bounds what a damaged length can cost.
+    fn record_bytes_max(&self) -> usize {
+        self.max_frame_bytes.saturating_mul(4).max(64 << 20)
+    }
+}
