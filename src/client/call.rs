@@ -18,6 +18,26 @@ use crate::protocol::{EncodedAcl, Request};
 ///
 /// While the client's queue is full, `.await` fails with [`QueueFull`](super::Error::QueueFull), because it
 /// must not block an executor. The other three wait for room.
+///
+/// ```
+/// # use rookery::client::{Client, Result};
+/// # let server = rookery::server::TestServer::start();
+/// # let client = Client::connect(&server.address().to_string())?;
+/// let names = client.children("/zookeeper").wait()?;
+///
+/// let paths = names.iter().map(|name| format!("/zookeeper/{name}"));
+/// let in_flight: Vec<_> = paths.map(|path| client.exists(&path).send()).collect();
+/// for pending in in_flight {
+///     assert!(pending.wait()?.is_some());
+/// }
+///
+/// client.children("/").then(|names| println!("{names:?}"));
+///
+/// async fn count(client: &Client) -> Result<usize> {
+///     Ok(client.children("/").await?.len())
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "nothing is sent until `wait`, `then`, `send` or `.await`"]
 pub struct Call<'a, T, const WATCHABLE: bool = false> {
     shared: &'a Arc<Shared>,

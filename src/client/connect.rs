@@ -10,21 +10,46 @@ use super::send_thread::SendThread;
 use super::session::Break;
 use super::transport::Transport;
 use super::{Error, SessionKey, State};
+use crate::net::sasl::{ClientLogin, ClientStep, SaslError};
 use crate::protocol::{ConnectReply, ConnectRequest, Put, Reader, ReplyHeader, Request, xid};
 
 /// Far above any handshake reply or SASL token, and below the first four bytes of other protocols.
-const GREETING_BYTES_MAX: usize = 1 << 16;
+const GREETING_BYTES_MAX: usize = 1 << 18;
+/// Any will do, since nothing else is in flight.
+const SASL_XID: i32 = 0;
 
 impl<T: Transport> SendThread<T> {
     pub fn connect(&mut self, host: &Host, address: SocketAddr) -> Result<State, Break> {
         let deadline = Instant::now() + self.timeout / self.hosts.all().len() as u32;
         self.transport.open(&host.name, address)?;
         let state = self.handshake(deadline)?;
-        let deadline = self.last_heard + self.timeout * 2 / 3;
-        for credentials in self.session.credentials.clone() {
-            self.request(&credentials.request(), xid::AUTH, deadline)?;
+        if let Some(login) = self.options.sasl.clone() {
+            self.log_in(&login, host, address)?;
         }
+        for credentials in self.session.credentials.clone() {
+            self.request(&credentials.request(), xid::AUTH)?;
+        }
+        // Only now, so that a session that can no longer log in expires instead of waiting for ever.
+        self.last_heard = Instant::now();
         Ok(state)
+    }
+
+    fn log_in(&mut self, login: &ClientLogin, host: &Host, address: SocketAddr) -> Result<(), Break> {
+        let refused = |error: SaslError| Break::Ended(Error::AuthFailed(error.to_string()));
+        let (mut exchange, mut token) = match login.start(&host.name, address.ip()) {
+            // A login that has worked before is likelier to lack its KDC for now than to be wrong.
+            Err(error) if self.has_logged_in => return Err(Break::Lost(error.to_string())),
+            started => started.map_err(refused)?,
+        };
+        loop {
+            let reply = self.request(&Request::Sasl { token: &token }, SASL_XID)?;
+            match exchange.step(Reader::new(&reply).nullable_bytes()?).map_err(refused)? {
+                ClientStep::Respond(next) => token = next,
+                ClientStep::Done => break,
+            }
+        }
+        self.has_logged_in = true;
+        Ok(())
     }
 
     fn handshake(&mut self, deadline: Instant) -> Result<State, Break> {
@@ -42,7 +67,9 @@ impl<T: Transport> SendThread<T> {
         }
         let key = SessionKey { id: reply.session, password: reply.password };
         self.timeout = Duration::from_millis(reply.timeout_ms.unsigned_abs().into());
-        self.last_heard = Instant::now();
+        if self.key.id == 0 {
+            self.last_heard = Instant::now();
+        }
         let mut status = self.shared.status.get();
         (status.key, status.timeout) = (key, self.timeout);
         if reply.read_only == Some(true) {
@@ -54,9 +81,9 @@ impl<T: Transport> SendThread<T> {
     }
 
     /// Makes a request that has to do with authentication, and gives its reply's body.
-    fn request(&mut self, request: &Request, xid: i32, deadline: Instant) -> Result<Vec<u8>, Break> {
+    fn request(&mut self, request: &Request, xid: i32) -> Result<Vec<u8>, Break> {
         request.encode(xid, self.outgoing.tail());
-        let frame = self.exchange(deadline)?;
+        let frame = self.exchange(Instant::now() + self.timeout * 2 / 3)?;
         let mut reader = Reader::new(&frame);
         match ReplyHeader::decode(&mut reader)?.error {
             0 => Ok(reader.rest().into()),
@@ -84,6 +111,6 @@ impl<T: Transport> SendThread<T> {
     }
 
     pub fn search_for_quorum(&self) -> Search {
-        Search::start(self.shared.clone(), self.hosts.all().to_vec())
+        Search::start(self.shared.clone(), self.hosts.all().to_vec(), self.options.tls.clone())
     }
 }

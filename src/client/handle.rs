@@ -58,7 +58,7 @@ impl Client {
         shared.status.set(State::Disconnected, |status| {
             (status.timeout, status.listeners) = (options.session_timeout, mem::take(&mut options.listeners));
         });
-        let transport = Tcp::new(poller);
+        let transport = Tcp::new(poller, options.tls.clone());
         let send_thread = SendThread::new(shared.clone(), options, hosts, transport);
         thread::Builder::new().name("rookery-send".into()).spawn(|| send_thread.run()).map_err(failed)?;
         Ok(Self(Arc::new(Owner { shared, closes_session: true })))

@@ -88,6 +88,16 @@ pub enum ReadResult {
 
 impl Client {
     /// Carries out all of `ops`, or none: then it fails with [`Error::Multi`].
+    ///
+    /// ```
+    /// # use rookery::client::{Client, CreateOptions, Error, ErrorCode, Op};
+    /// # let server = rookery::server::TestServer::start();
+    /// # let client = Client::connect(&server.address().to_string())?;
+    /// let ops = [Op::create("/order", "", &CreateOptions::PERSISTENT), Op::check("/stock", None)];
+    /// assert_eq!(client.multi(ops).wait(), Err(Error::Multi { index: 1, code: ErrorCode::NoNode }));
+    /// assert_eq!(client.exists("/order").wait()?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn multi<'a>(&'a self, ops: impl IntoIterator<Item = Op<'a>>) -> Call<'a, Vec<OpResult>> {
         let parts: Result<_> = ops.into_iter().map(|op| op.request(&self.shared().chroot)).collect();
         self.call(parts.map(Request::Multi), decode_writes)

@@ -6,12 +6,28 @@ use std::time::Duration;
 
 use super::state::Listener;
 use super::{Client, Result, SessionKey, State};
+use crate::net::sasl::ClientLogin;
+use crate::net::tls::Tls;
 use crate::protocol::{DEFAULT_FRAME_BYTES_MAX, Request};
 
 /// The longest timeout that the handshake can carry.
 const SESSION_TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// Settings for a new [`Client`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # use rookery::client::{Options, State};
+/// # let server = rookery::server::TestServer::start();
+/// # let hosts = server.address().to_string();
+/// let client = Options::new()
+///     .session_timeout(Duration::from_secs(10))
+///     .auth("digest", "billing:secret")
+///     .on_state(|state| eprintln!("{state:?}"))
+///     .connect(&hosts)?;
+/// assert_eq!(client.state(), State::Connected);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
@@ -21,6 +37,8 @@ pub struct Options {
     pub(super) read_only: bool,
     pub(super) resume: Option<SessionKey>,
     pub(super) credentials: Vec<Credentials>,
+    pub(super) tls: Option<Tls>,
+    pub(super) sasl: Option<ClientLogin>,
     pub(super) listeners: Vec<Listener>,
     pub(super) requests_max: usize,
     pub(super) request_bytes_max: usize,
@@ -48,6 +66,8 @@ impl Default for Options {
             read_only: false,
             resume: None,
             credentials: Vec::new(),
+            tls: None,
+            sasl: None,
             listeners: Vec::new(),
             requests_max: 1 << 16,
             request_bytes_max: DEFAULT_FRAME_BYTES_MAX,
@@ -91,6 +111,12 @@ impl Options {
     pub fn auth(mut self, scheme: &str, credentials: impl AsRef<[u8]>) -> Self {
         self.credentials.push(Credentials { scheme: scheme.into(), secret: credentials.as_ref().into() });
         self
+    }
+
+    /// Logs in by SASL DIGEST-MD5 on every connection. Kerberos and TLS are set by
+    /// [`properties`](Self::properties).
+    pub fn sasl_digest(self, user: &str, password: &str) -> Self {
+        Self { sasl: Some(ClientLogin::digest(user, password)), ..self }
     }
 
     /// Tells `listener` of every change of state, from the first connection on, on the event thread.
@@ -137,6 +163,8 @@ impl fmt::Debug for Options {
             .field("session_timeout", &self.session_timeout)
             .field("request_timeout", &self.request_timeout)
             .field("read_only", &self.read_only)
+            .field("tls", &self.tls.is_some())
+            .field("sasl", &self.sasl.is_some())
             .finish_non_exhaustive()
     }
 }

@@ -14,6 +14,7 @@ use super::hosts::{Host, Hosts};
 use super::queue::Command;
 use super::transport::{Tcp, Transport};
 use crate::net::outgoing::Outgoing;
+use crate::net::tls::Tls;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -23,7 +24,7 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn start(shared: Arc<Shared>, hosts: Vec<Host>) -> Self {
+    pub fn start(shared: Arc<Shared>, hosts: Vec<Host>, tls: Option<Tls>) -> Self {
         let (stop, stopped) = mpsc::channel();
         let search = move || {
             let mut hosts = Hosts::new(hosts);
@@ -33,7 +34,7 @@ impl Search {
                     return;
                 }
                 let mut addresses = host.resolve().into_iter().flatten();
-                if addresses.any(|address| takes_writes(&host, address).unwrap_or(false)) {
+                if addresses.any(|address| takes_writes(&host, address, tls.clone()).unwrap_or(false)) {
                     return shared.queue.command(Command::MoveTo(host));
                 }
             }
@@ -45,9 +46,9 @@ impl Search {
     }
 }
 
-fn takes_writes(host: &Host, address: SocketAddr) -> io::Result<bool> {
+fn takes_writes(host: &Host, address: SocketAddr, tls: Option<Tls>) -> io::Result<bool> {
     let deadline = Instant::now() + ANSWER_TIMEOUT;
-    let mut transport = Tcp::new(Arc::new(Poller::new()?));
+    let mut transport = Tcp::new(Arc::new(Poller::new()?), tls);
     transport.open(&host.name, address)?;
     let (mut question, mut answer, mut filled) = (Outgoing::default(), [0; 2], 0);
     question.tail().extend(b"isro");

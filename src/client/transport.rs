@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::net::outgoing::Outgoing;
 use crate::net::stream::Stream;
+use crate::net::tls::Tls;
 
 /// The most written before replies get a turn.
 const WRITE_BYTES_PER_TURN: usize = 1 << 20;
@@ -36,6 +37,7 @@ pub trait Transport: Send {
 pub struct Tcp {
     poller: Arc<Poller>,
     ready: Events,
+    tls: Option<Tls>,
     stream: Option<Stream>,
     connecting: bool,
     has_unsent: bool,
@@ -43,9 +45,9 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn new(poller: Arc<Poller>) -> Self {
+    pub fn new(poller: Arc<Poller>, tls: Option<Tls>) -> Self {
         let ready = Events::new();
-        Self { poller, ready, stream: None, connecting: false, has_unsent: false, polls_for_room: false }
+        Self { poller, ready, tls, stream: None, connecting: false, has_unsent: false, polls_for_room: false }
     }
 
     /// The stream, once TCP's own handshake is over.
@@ -69,8 +71,15 @@ impl Transport for Tcp {
             Err(error) if !is_in_progress(&error) => return Err(error),
             _ => {}
         }
-        let _ = name;
-        let stream = Stream::plain(socket.into());
+        let stream = match &self.tls {
+            Some(tls) => {
+                if let Err(error) = tls.reload() {
+                    log::warn!("keeping the old TLS stores: {error}");
+                }
+                tls.connect(socket.into(), name, address.ip())?
+            }
+            None => Stream::plain(socket.into()),
+        };
         // SAFETY: `close` takes the socket out of the poller before dropping it, and `Drop` calls `close`.
         unsafe { self.poller.add_with_mode(stream.socket(), Event::readable(0), PollMode::Level)? };
         (self.stream, self.connecting, self.polls_for_room) = (Some(stream), true, false);
