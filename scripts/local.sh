@@ -31,7 +31,7 @@ write_member() {
         echo "dataDir=$folder/data"
         echo "4lw.commands.whitelist=*"
         echo "admin.serverAddress=127.0.0.1"
-        echo "admin.serverPort=$((base + 30 + $1 - 1))"
+        echo "admin.serverPort=$((base + 40 + $1 - 1))"
         for peer in 0 1 2; do
             echo "server.$((peer + 1))=127.0.0.1:$((base + 10 + peer)):$((base + 20 + peer));127.0.0.1:$((base + peer))"
         done
