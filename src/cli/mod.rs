@@ -2,8 +2,11 @@
 //!
 //! Each subcommand is a module with a `COMMAND`. Knows nothing about what any of them does.
 
+mod bench;
 mod logging;
+mod remote;
 mod server;
+mod shell;
 
 use std::env;
 use std::fmt::Write as _;
@@ -16,6 +19,8 @@ use getopts::{Matches, Options};
 /// In the order that `--help` lists them.
 const COMMANDS: &[Command] = &[
     server::COMMAND, //
+    shell::COMMAND,
+    bench::COMMAND,
 ];
 
 // ZooKeeper's exit codes.

@@ -90,7 +90,7 @@ fn handle_signals(stopper: Receiver<Stopper>) -> Result<()> {
 }
 
 /// Each client takes a descriptor, and the usual soft limit is only 1,024.
-fn raise_descriptor_limit() {
+pub(super) fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         warn!("cannot raise the limit on open files: {error}");

@@ -32,6 +32,7 @@ mod call;
 mod chroot;
 mod connect;
 mod create;
+mod diagnosis;
 mod error;
 mod events;
 mod handle;
