@@ -2,7 +2,7 @@
 //!
 //! Their methods block, and may be called inside a watcher. They ride out a lost connection, even in the
 //! middle of a create, and fail only when the session ends or the server refuses. Missing parents are made
-//! as container nodes. Node names and data are Apache Curator's, so that both can share a path.
+//! as container nodes.
 
 mod barrier;
 mod cache;

@@ -1,0 +1,139 @@
+//! The ways to take a result, their order, and the bounds on waiting.
+
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake};
+use std::thread;
+use std::time::Duration;
+
+use rookery::client::{CreateOptions, Error, State, WatchMode, Watcher};
+
+use crate::support::{Sandbox, create, eventually, next, options, reporting, settle, take};
+
+/// The least that an executor can be.
+fn block_on<F: Future + Send>(future: F) -> F::Output {
+    struct Unpark(thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (waker, mut future) = (Arc::new(Unpark(thread::current())).into(), pin!(future));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+#[test]
+fn calls_are_awaited() {
+    let client = Sandbox::new().client();
+    let data = block_on(async {
+        let created = client.create("/a", "x", &CreateOptions::PERSISTENT).send();
+        let (data, stat) = client.get("/a").await?;
+        assert_eq!(created.await?.1, stat);
+        Ok::<_, Error>(data)
+    });
+    assert_eq!(data.unwrap(), b"x");
+}
+
+#[test]
+fn callbacks_and_events_come_in_the_servers_order() {
+    let client = Sandbox::new().client();
+    let (sender, seen) = mpsc::channel();
+    let events = sender.clone();
+    let watcher = Watcher::new(move |_| events.send(None).unwrap());
+    client.add_watch("/", WatchMode::Persistent, &watcher).wait().unwrap();
+    for _ in 0..500 {
+        let (written, read) = (sender.clone(), sender.clone());
+        client.set("/", "", None).then(move |stat| written.send(Some(stat.unwrap().version)).unwrap());
+        client.get("/").then(move |node| read.send(Some(-node.unwrap().1.version)).unwrap());
+    }
+    for version in 1..=500 {
+        assert_eq!(take(&seen), [None, Some(version), Some(-version)]);
+    }
+}
+
+#[test]
+fn a_watcher_may_block_on_a_call_and_a_callback_may_panic() {
+    let client = Sandbox::new().client();
+    client.exists("/").then(|_| panic!("on purpose"));
+    let ((sender, seen), inner) = (mpsc::channel(), client.clone());
+    let watcher = Watcher::new(move |event| sender.send(inner.get(&event.path).wait()).unwrap());
+    client.exists("/a").watch(&watcher).wait().unwrap();
+    client.create("/a", "x", &CreateOptions::PERSISTENT).wait().unwrap();
+    assert_eq!(next(&seen).unwrap().0, b"x");
+}
+
+#[test]
+fn threads_share_a_client_through_a_tiny_queue() {
+    let client = options().requests_max(3).connect(&Sandbox::new().hosts()).unwrap();
+    let (sender, answers) = mpsc::channel();
+    for _ in 0..4 {
+        let (client, sender) = (client.clone(), sender.clone());
+        thread::spawn(move || {
+            for _ in 0..250 {
+                let (inner, sender) = (client.clone(), sender.clone());
+                client
+                    .exists("/")
+                    .then(move |_| inner.exists("/").then(move |stat| sender.send(stat).unwrap()));
+            }
+        });
+    }
+    assert!(take::<_, 1000>(&answers).iter().all(|stat| matches!(stat, Ok(Some(_)))));
+}
+
+#[test]
+fn more_than_the_socket_holds_is_pipelined_both_ways() {
+    let client = Sandbox::new().client();
+    let value = |round: u8| vec![round; 900_000];
+    let reads: Vec<_> = (0..24)
+        .map(|round| (client.set("/", &value(round), None).send(), client.get("/").send()).1)
+        .collect();
+    for (round, read) in (0..).zip(reads) {
+        assert!(read.wait().unwrap().0 == value(round));
+    }
+}
+
+#[test]
+fn a_full_queue_refuses_tasks_and_holds_back_threads() {
+    let (client, proxy) = Sandbox::new().proxied(options().requests_max(2));
+    proxy.fall_silent();
+    let queued = [client.exists("/").send(), client.exists("/").send()];
+    assert_eq!(block_on(client.exists("/").into_future()), Err(Error::QueueFull));
+    assert_eq!(client.set("/", "", None).timeout(Duration::from_millis(20)).wait(), Err(Error::Timeout));
+    proxy.open();
+    assert!(queued.into_iter().all(|pending| pending.wait().is_ok()));
+    assert_eq!(client.get("/").wait().unwrap().1.version, 0);
+}
+
+#[test]
+fn a_late_reply_to_a_timed_out_request_is_skipped() {
+    let (options, states) = reporting(options().request_timeout(Duration::from_millis(30)));
+    let (client, proxy) = Sandbox::new().proxied(options);
+    proxy.fall_silent();
+    let patient = client.exists("/").timeout(Duration::MAX).send();
+    assert_eq!(client.set("/", "late", None).wait(), Err(Error::Timeout));
+    proxy.open();
+    assert!(patient.wait().is_ok());
+    assert_eq!(client.get("/").timeout(Duration::MAX).wait().unwrap().0, b"late");
+    client.close().timeout(Duration::MAX).wait().unwrap();
+    assert_eq!(take(&states), [State::Connected, State::Closed]);
+}
+
+#[test]
+fn a_stuck_watcher_costs_the_connection_and_not_the_memory() {
+    let sandbox = Sandbox::new();
+    let (client, writer) =
+        (options().requests_max(4).events_max(4).connect(&sandbox.hosts()).unwrap(), sandbox.client());
+    let (release, stuck) = mpsc::channel::<()>();
+    let watcher = Watcher::new(move |_| _ = stuck.recv());
+    client.add_watch("/", WatchMode::PersistentRecursive, &watcher).wait().unwrap();
+    (0..10).for_each(|index| create(&writer, &format!("/{index}")));
+    eventually("the client to disconnect", || client.state() == State::Disconnected);
+    drop(release);
+    eventually("the client to return", || client.state() == State::Connected);
+    settle(&client);
+}

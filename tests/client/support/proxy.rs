@@ -1,0 +1,180 @@
+//! A proxy that drops, refuses or swallows a client's frames.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+
+pub const DELETE: i32 = 2;
+pub const SET_DATA: i32 = 5;
+pub const PING: i32 = 11;
+pub const MULTI: i32 = 14;
+pub const CREATE: i32 = 15;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    #[default]
+    Open,
+    Refusing,
+    /// Frames wait in the proxy, and are lost if their connection ends.
+    Silent,
+}
+
+/// Where a connection breaks, once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trap {
+    /// The server never gets the next request with this opcode.
+    Request(i32),
+    /// The client never gets the next successful reply to this opcode.
+    Reply(i32),
+}
+
+#[derive(Default)]
+struct Rules {
+    mode: Mode,
+    trap: Option<Trap>,
+    /// The xid and opcode of each request that was passed on.
+    requests: Vec<(i32, i32)>,
+    sockets: Vec<TcpStream>,
+    stopped: bool,
+}
+
+impl Rules {
+    fn cut(&mut self) {
+        self.sockets.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
+
+    fn lets_pass(&mut self, frame: &[u8], is_request: bool) -> bool {
+        let field = |at: usize| i32::from_be_bytes(frame[at..at + 4].try_into().unwrap());
+        let trapped = match self.trap {
+            Some(Trap::Request(opcode)) => is_request && field(8) == opcode,
+            Some(Trap::Reply(opcode)) => {
+                !is_request && field(16) == 0 && self.requests.contains(&(field(4), opcode))
+            }
+            None => false,
+        };
+        if trapped {
+            self.trap = None;
+        } else if is_request {
+            self.requests.push((field(4), field(8)));
+        }
+        !trapped
+    }
+}
+
+#[derive(Default)]
+struct Switchboard {
+    rules: Mutex<Rules>,
+    changed: Condvar,
+}
+
+pub struct Proxy {
+    address: String,
+    board: Arc<Switchboard>,
+}
+
+impl Proxy {
+    pub fn start(server: String) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { address: listener.local_addr().unwrap().to_string(), board: Arc::default() };
+        let board = proxy.board.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut rules = board.rules.lock().unwrap();
+                match rules.mode {
+                    _ if rules.stopped => return,
+                    Mode::Refusing => {}
+                    _ => rules.sockets.extend(join(&board, client, TcpStream::connect(&server).unwrap())),
+                }
+            }
+        });
+        proxy
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn open(&self) {
+        self.change(|rules| rules.mode = Mode::Open);
+    }
+
+    /// Ends the present connections, and takes new ones.
+    pub fn cut(&self) {
+        self.change(|rules| {
+            rules.cut();
+            rules.mode = Mode::Open;
+        });
+    }
+
+    /// Ends the present connections, and every new one.
+    pub fn refuse(&self) {
+        self.change(|rules| {
+            rules.cut();
+            rules.mode = Mode::Refusing;
+        });
+    }
+
+    pub fn fall_silent(&self) {
+        self.change(|rules| rules.mode = Mode::Silent);
+    }
+
+    pub fn set(&self, trap: Trap) {
+        self.change(|rules| rules.trap = Some(trap));
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        self.board.rules.lock().unwrap().trap.is_none()
+    }
+
+    /// How many requests with this opcode have reached the server.
+    pub fn count(&self, opcode: i32) -> usize {
+        self.board.rules.lock().unwrap().requests.iter().filter(|request| request.1 == opcode).count()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Rules)) {
+        change(&mut self.board.rules.lock().unwrap());
+        self.board.changed.notify_all();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.refuse();
+        self.change(|rules| rules.stopped = true);
+        let _ = TcpStream::connect(&self.address);
+    }
+}
+
+fn join(board: &Arc<Switchboard>, client: TcpStream, server: TcpStream) -> [TcpStream; 2] {
+    for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)] {
+        let (board, from, to) = (board.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+        thread::spawn(move || {
+            let _ = relay(&board, &from, &to, is_request);
+            let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+        });
+    }
+    [client, server]
+}
+
+fn relay(board: &Switchboard, mut from: &TcpStream, mut to: &TcpStream, is_request: bool) -> io::Result<()> {
+    to.set_nodelay(true)?;
+    for index in 0.. {
+        let mut frame = vec![0; 4];
+        let read = from.read_exact(&mut frame).and_then(|()| {
+            from.take(u32::from_be_bytes(frame[..].try_into().unwrap()).into()).read_to_end(&mut frame)
+        });
+        // Silence hides the end of a connection too.
+        let mut rules = board
+            .changed
+            .wait_while(board.rules.lock().unwrap(), |rules| rules.mode == Mode::Silent)
+            .unwrap();
+        let is_handshake = index == 0;
+        if read? < 8 || !(is_handshake || rules.lets_pass(&frame, is_request)) {
+            break;
+        }
+        drop(rules);
+        to.write_all(&frame)?;
+    }
+    Ok(())
+}
