@@ -192,7 +192,8 @@ impl Client {
     /// Events that have already arrived are still delivered.
     pub fn remove_watcher(&self, path: &str, watcher: &Watcher) -> Result<()> {
         let path = self.shared().chroot.resolve(path)?.into();
-        self.shared().queue.command(Command::RemoveWatcher { path, watcher: watcher.clone() });
+        let queue = &self.shared().queue;
+        queue.command(Command::RemoveWatcher { path, watcher: watcher.clone(), last_xid: queue.last_xid() });
         Ok(())
     }
 }

@@ -44,17 +44,28 @@ pub enum Completion {
 
 /// What a reply changes in the client.
 pub enum Effect {
-    Watch { path: String, kind: WatchKind, watcher: Watcher },
-    Unwatch { path: String, kind: WatcherType },
+    Watch {
+        path: String,
+        kind: WatchKind,
+        watcher: Watcher,
+    },
+    Unwatch {
+        path: String,
+        kind: WatcherType,
+    },
+    /// The server will set a watch on this path that nobody wants any more.
+    StrayWatch(String),
     Authenticate(Credentials),
     Close,
 }
 
 /// Work for the send thread that is not a request.
 pub enum Command {
+    /// It covers the requests up to `last_xid` that have yet to set their watches.
     RemoveWatcher {
         path: String,
         watcher: Watcher,
+        last_xid: i32,
     },
     ForgetWatches {
         path: String,
@@ -73,6 +84,25 @@ pub enum WhenFull {
 }
 
 impl Packet {
+    /// Whether it was queued no later than the request with `xid`. Xids wrap at 31 bits.
+    pub fn is_up_to(&self, xid: i32) -> bool {
+        xid.wrapping_sub(self.xid) << 1 >= 0
+    }
+
+    /// The path and watcher of the watch that its reply will set.
+    pub fn watch(&self) -> Option<(&str, &Watcher)> {
+        match self.effect.as_deref()? {
+            Effect::Watch { path, watcher, .. } => Some((path, watcher)),
+            _ => None,
+        }
+    }
+
+    pub fn cancel_watch(&mut self) {
+        if let Some((path, _)) = self.watch() {
+            self.effect = Some(Box::new(Effect::StrayWatch(path.into())));
+        }
+    }
+
     pub fn complete(&mut self, body: Result<&[u8]>, chroot: &Chroot, events: &mut Batch) {
         self.deadline = None;
         match self.completion.take() {
@@ -172,6 +202,10 @@ impl Queue {
             contents.commands.push(command);
             self.announce_work(contents);
         }
+    }
+
+    pub fn last_xid(&self) -> i32 {
+        lock(&self.contents).last_xid
     }
 
     fn is_full(&self, contents: &Contents, packet: &Packet) -> bool {

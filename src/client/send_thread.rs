@@ -14,7 +14,7 @@ use super::hosts::{Host, Hosts};
 use super::queue::{Command, earlier};
 use super::session::{Break, Session};
 use super::transport::Transport;
-use super::{Error, Options, SessionKey, State, WatcherType};
+use super::{Error, Options, SessionKey, State};
 use crate::net::framing::Framer;
 use crate::net::outgoing::Outgoing;
 use crate::net::spin;
@@ -123,7 +123,7 @@ impl<T: Transport> SendThread<T> {
         self.shared.status.get().last_failure = Some(cause);
         if self.serving.take().is_some() {
             // Collected first, so that a request made on hearing of the loss is not failed by it.
-            self.abandon_queue();
+            self.shared.queue.abandon(&mut self.session.pending_queue);
             self.session.set_state(State::Disconnected, |status| status.server = None);
             self.session.fail_all(&Error::ConnectionLoss);
             self.session.deliver_events();
@@ -151,6 +151,7 @@ impl<T: Transport> SendThread<T> {
         let mut last_sent = Instant::now();
         loop {
             let now = self.attend()?;
+            self.session.release_stray_watches(self.outgoing.tail());
             if now >= last_sent + self.timeout / 3 {
                 Request::Ping.encode(xid::PING, self.outgoing.tail());
                 last_sent = now;
@@ -215,11 +216,8 @@ impl<T: Transport> SendThread<T> {
 
     fn obey(&mut self, command: Command) -> Result<(), Break> {
         match command {
-            Command::RemoveWatcher { path, watcher } => {
-                if self.session.remove_watcher(&path, &watcher) && self.serving.is_some() {
-                    let request = Request::RemoveWatches { path: path.into(), kind: WatcherType::Any };
-                    request.encode(xid::SET_WATCHES, self.outgoing.tail());
-                }
+            Command::RemoveWatcher { path, watcher, last_xid } => {
+                self.session.remove_watcher(path, &watcher, last_xid)
             }
             Command::ForgetWatches { path, kind } => self.session.forget_watches(&path, kind),
             Command::UpdateHosts(hosts) => {
@@ -254,12 +252,8 @@ impl<T: Transport> SendThread<T> {
         self.last_heard + self.timeout * 4 / 3
     }
 
-    fn abandon_queue(&mut self) {
-        self.shared.queue.abandon(&mut self.session.pending_queue);
-    }
-
     fn fail_requests(&mut self, error: &Error) {
-        self.abandon_queue();
+        self.shared.queue.abandon(&mut self.session.pending_queue);
         self.session.fail_all(error);
         self.session.deliver_events();
     }

@@ -3,7 +3,7 @@
 //!
 //! Knows nothing about: sockets, hosts.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -51,7 +51,9 @@ impl From<BadLength> for Break {
 pub struct Session {
     shared: Arc<Shared>,
     pub pending_queue: VecDeque<Packet>,
-    pub watches: Watches,
+    watches: Watches,
+    /// Paths that the server may be watching for nobody.
+    stray_watches: Vec<String>,
     pub credentials: Vec<Credentials>,
     pub last_zxid: i64,
     /// No request times out before this.
@@ -61,8 +63,17 @@ pub struct Session {
 
 impl Session {
     pub fn new(shared: Arc<Shared>, credentials: Vec<Credentials>) -> Self {
-        let (pending_queue, watches, events) = Default::default();
-        Self { shared, pending_queue, watches, credentials, last_zxid: 0, next_timeout: None, events }
+        let (pending_queue, watches, stray_watches, events) = Default::default();
+        Self {
+            shared,
+            pending_queue,
+            watches,
+            stray_watches,
+            credentials,
+            last_zxid: 0,
+            next_timeout: None,
+            events,
+        }
     }
 
     pub fn handle_frame(&mut self, frame: &[u8]) -> Result<(), Break> {
@@ -115,6 +126,7 @@ impl Session {
             )
             | (Effect::Watch { path, kind, watcher }, None) => self.watches.add(path, kind, watcher),
             (Effect::Unwatch { path, kind }, None) => self.forget_watches(&path, kind),
+            (Effect::StrayWatch(path), _) => self.stray_watches.push(path),
             (Effect::Authenticate(credentials), None) if !self.credentials.contains(&credentials) => {
                 self.credentials.push(credentials);
             }
@@ -138,22 +150,30 @@ impl Session {
         self.watches.remove(path, |watch, _| watch.is_of(kind));
     }
 
-    /// Removes a watcher from a path, and says whether that leaves the server's watches there unwanted.
-    pub fn remove_watcher(&mut self, path: &str, unwanted: &Watcher) -> bool {
-        let mut wanted = false;
-        for packet in &mut self.pending_queue {
-            if let Some(Effect::Watch { path: other, watcher, .. }) = packet.effect.as_deref()
-                && other == path
-            {
-                wanted |= watcher != unwanted;
-                if watcher == unwanted {
-                    packet.effect = None;
-                }
+    pub fn remove_watcher(&mut self, path: String, unwanted: &Watcher, last_xid: i32) {
+        let earlier = self.pending_queue.iter_mut().filter(|packet| packet.is_up_to(last_xid));
+        earlier.filter(|packet| packet.watch() == Some((&path, unwanted))).for_each(Packet::cancel_watch);
+        if self.watches.contains(&path) {
+            self.watches.remove(&path, |_, watcher| watcher == unwanted);
+            self.stray_watches.push(path);
+        }
+    }
+
+    /// Has the server drop its watches on the paths where no watcher is left or on its way.
+    /// It takes every kind at once, since ZooKeeper 3.8 removes a persistent watch in no other way.
+    pub fn release_stray_watches(&mut self, out: &mut Vec<u8>) {
+        if self.stray_watches.is_empty() {
+            return;
+        }
+        let coming: HashSet<_> =
+            self.pending_queue.iter().filter_map(|packet| Some(packet.watch()?.0)).collect();
+        for path in self.stray_watches.drain(..) {
+            if !self.watches.contains(&path) && !coming.contains(&*path) {
+                // This xid's replies are ignored.
+                Request::RemoveWatches { path: path.into(), kind: WatcherType::Any }
+                    .encode(xid::SET_WATCHES, out);
             }
         }
-        let was_watched = self.watches.contains(path);
-        self.watches.remove(path, |_, watcher| watcher == unwanted);
-        was_watched && !wanted && !self.watches.contains(path)
     }
 
     pub fn restore_watches(&self, out: &mut Vec<u8>) {
@@ -170,7 +190,7 @@ impl Session {
         let mut next = None;
         for packet in &mut self.pending_queue {
             if packet.deadline.is_some_and(|deadline| deadline <= now) {
-                packet.effect.take_if(|effect| matches!(**effect, Effect::Watch { .. }));
+                packet.cancel_watch();
                 packet.complete(Err(Error::Timeout), &self.shared.chroot, &mut self.events);
             }
             next = earlier(next, packet.deadline);

@@ -146,3 +146,21 @@ fn more_watches_than_fit_one_request_are_restored() {
         paths.iter().map(|path| client.check_watches(path, WatcherType::Data).send()).collect();
     assert!(checks.into_iter().all(|check| check.wait() == Ok(true)));
 }
+
+#[test]
+fn removing_a_watcher_keeps_its_place_among_requests() {
+    let (client, proxy) = Sandbox::new().proxied(options());
+    let (watcher, events) = Watcher::channel();
+    proxy.fall_silent();
+    let add = |path| client.add_watch(path, WatchMode::Persistent, &watcher).send();
+    let removed = add("/removed");
+    client.remove_watcher("/removed", &watcher).unwrap();
+    client.remove_watcher("/kept", &watcher).unwrap();
+    let kept = add("/kept");
+    proxy.open();
+    assert_eq!((removed.wait(), kept.wait()), (Ok(()), Ok(())));
+    create(&client, "/removed");
+    create(&client, "/kept");
+    assert_heard(&client, &events, &[(NodeCreated, "/kept")]);
+    eventually("the watch to go", || client.check_watches("/removed", WatcherType::Any).wait() == Ok(false));
+}

@@ -36,7 +36,7 @@ impl Barrier {
 
     /// Raises it, if it is not raised. It outlasts the session.
     pub fn raise(&self) -> Result<()> {
-        self.0.ensure(&self.0.path, CreateOptions::PERSISTENT, Deadline::NEVER)
+        self.0.ensure(&self.0.path, &[], CreateOptions::PERSISTENT, Deadline::NEVER)
     }
 
     /// Lowers it, if it is raised.
@@ -113,7 +113,7 @@ impl DoubleBarrier {
         let (place, ready) = (&self.place, self.place.child(READY));
         let (node, _) = OwnNode::create(place, "member-", &[], deadline)?;
         if self.present(deadline)?.len() >= self.members {
-            place.ensure(&ready, CreateOptions::PERSISTENT, deadline)?;
+            place.ensure(&ready, &[], CreateOptions::PERSISTENT, deadline)?;
         }
         place.wait_if(&ready, deadline, |watcher| {
             Ok(place.retry(deadline, || place.client.exists(&ready).watch(watcher))?.is_none())

@@ -199,6 +199,9 @@ impl Mirror {
     ) {
         let (mirror, wanted) = (self.clone(), path.clone());
         self.client.get(&wanted).timeout(Duration::MAX).then(move |found| {
+            if found == Err(ErrorCode::Throttled.into()) {
+                return mirror.fetch(path, then);
+            }
             let has_children = if_readable(found).map(|found| {
                 let has_children = found.as_ref().is_some_and(|(_, stat)| stat.num_children > 0);
                 mirror.store(&path, found);
@@ -231,6 +234,9 @@ impl Mirror {
             }
             let (client, parent) = (mirror.client.clone(), path.clone());
             client.children(&path).timeout(Duration::MAX).then(move |names| {
+                if names == Err(ErrorCode::Throttled.into()) {
+                    return mirror.visit(walk, parent);
+                }
                 let paths = |names: Option<Vec<String>>| {
                     names.iter().flatten().map(|name| path::join(&parent, name)).collect()
                 };

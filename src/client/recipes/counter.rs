@@ -44,7 +44,12 @@ impl Counter {
         let (receipt_path, ephemeral) = (receipt.path(), place.options(CreateOptions::EPHEMERAL));
         loop {
             let Some((old, version)) = self.read()? else {
-                place.ensure(&place.path, CreateOptions::PERSISTENT, Deadline::NEVER)?;
+                place.ensure(
+                    &place.path,
+                    &0_i64.to_be_bytes(),
+                    CreateOptions::PERSISTENT,
+                    Deadline::NEVER,
+                )?;
                 continue;
             };
             let new = old.wrapping_add(amount);

@@ -1,11 +1,11 @@
 //! An ephemeral node with a unique name, so that it can be found when the reply to its create is lost,
 //! and which is deleted on drop, however long the connection stays away.
 
-use std::time::Duration;
+use std::{mem, thread};
 
 use super::place::{Deadline, Place};
 use crate::client::reply::unless;
-use crate::client::{Client, CreateOptions, Error, ErrorCode, Result, Stat};
+use crate::client::{CreateOptions, Error, ErrorCode, Result, Stat};
 use crate::protocol::path;
 
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl OwnNode {
         loop {
             let found = match place.attempt(deadline, place.client.create(&prefix, data, &options)) {
                 Err(Error::Refused(ErrorCode::NoNode)) => {
-                    place.ensure(&place.path, CreateOptions::CONTAINER, deadline)?;
+                    place.ensure(&place.path, &[], CreateOptions::CONTAINER, deadline)?;
                     None
                 }
                 Ok(None) => node.find(deadline)?,
@@ -60,9 +60,7 @@ impl OwnNode {
     /// Looks for the node after a create whose outcome is unknown.
     pub fn find(&mut self, deadline: Deadline) -> Result<Option<(String, Stat)>> {
         self.standing = Standing::InDoubt;
-        self.place.catch_up(deadline)?;
-        let name = self.place.children(deadline)?.into_iter().find(|name| name.starts_with(&self.name));
-        let Some(path) = name.map(|name| self.place.child(&name)) else {
+        let Some(path) = locate(&self.place, &self.name, deadline)? else {
             self.standing = Standing::Absent;
             return Ok(None);
         };
@@ -90,43 +88,24 @@ impl Drop for OwnNode {
             Standing::Created if client.shared().may_wait_in_drop() && deleted() => {}
             _ if client.state().is_final() => {}
             _ => {
-                Sweep { client: client.unowned(), parent: self.place.path.clone(), prefix: self.name.clone() }
-                    .run()
+                // Not left to the event thread, which may be blocked behind this very node.
+                let place = Place { client: client.unowned(), ..self.place.clone() };
+                let prefix = mem::take(&mut self.name);
+                let sweep = thread::Builder::new().name("rookery-sweep".into());
+                if let Err(error) = sweep.spawn(move || delete_when_connected(&place, &prefix)) {
+                    log::error!("a node under {:?} stays until its session ends: {error}", self.place.path);
+                }
             }
         }
     }
 }
 
-/// Deletes a node in the background. Each request waits for a connection, so trying again is no busy loop.
-struct Sweep {
-    client: Client,
-    parent: String,
-    prefix: String,
+/// The path of the node whose name starts with `prefix`, once any create of it has had its effect.
+fn locate(place: &Place, prefix: &str, deadline: Deadline) -> Result<Option<String>> {
+    place.catch_up(deadline)?;
+    Ok(place.children(deadline)?.iter().find(|name| name.starts_with(prefix)).map(|name| place.child(name)))
 }
 
-impl Sweep {
-    fn run(self) {
-        let (client, parent) = (self.client.clone(), self.parent.clone());
-        drop(client.sync(&parent).send());
-        client.children(&parent).timeout(Duration::MAX).then(move |names| match names {
-            Ok(names) => self.delete_among(&names),
-            Err(error) => self.repeat_after(&error),
-        });
-    }
-
-    fn delete_among(self, names: &[String]) {
-        let Some(name) = names.iter().find(|name| name.starts_with(&self.prefix)) else { return };
-        let (client, path) = (self.client.clone(), path::join(&self.parent, name));
-        client.delete(&path, None).timeout(Duration::MAX).then(move |deleted| {
-            if let Err(error) = deleted {
-                self.repeat_after(&error);
-            }
-        });
-    }
-
-    fn repeat_after(self, error: &Error) {
-        if error.is_outcome_unknown() || error.code() == Some(ErrorCode::Throttled) {
-            self.run();
-        }
-    }
+fn delete_when_connected(place: &Place, prefix: &str) -> Result<()> {
+    locate(place, prefix, Deadline::NEVER)?.map_or(Ok(()), |path| place.remove(&path, Deadline::NEVER))
 }

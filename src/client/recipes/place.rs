@@ -58,7 +58,7 @@ impl Place {
         }
     }
 
-    /// Makes a call once there is a connection. `None` means that its outcome is unknown.
+    /// Makes a call once there is a connection. `None` means that it may not have been carried out.
     pub fn attempt<T: Send + 'static, const WATCHABLE: bool>(
         &self,
         deadline: Deadline,
@@ -70,7 +70,7 @@ impl Place {
         })?;
         // The client's own request timeout would only make a slow server get the request twice.
         match call.timeout(Duration::MAX).wait() {
-            Err(Error::ConnectionLoss) => Ok(None),
+            Err(Error::ConnectionLoss | Error::Refused(ErrorCode::Throttled)) => Ok(None),
             result => result.map(Some),
         }
     }
@@ -99,17 +99,17 @@ impl Place {
             .unwrap_or_default())
     }
 
-    /// Creates an empty node and its parents, unless it exists.
-    pub fn ensure(&self, path: &str, options: CreateOptions, deadline: Deadline) -> Result<()> {
+    /// Creates a node and its parents, unless it exists.
+    pub fn ensure(&self, path: &str, data: &[u8], options: CreateOptions, deadline: Deadline) -> Result<()> {
         let options = self.options(options);
         loop {
             let created = unless(
                 ErrorCode::NodeExists,
-                self.retry(deadline, || self.client.create(path, "", &options)),
+                self.retry(deadline, || self.client.create(path, data, &options)),
             );
             match (created, path::split(path)) {
                 (Err(Error::Refused(ErrorCode::NoNode)), Some((parent, _))) if parent != path::ROOT => {
-                    self.ensure(parent, CreateOptions::CONTAINER, deadline)?;
+                    self.ensure(parent, &[], CreateOptions::CONTAINER, deadline)?;
                 }
                 (created, _) => return created.map(drop),
             }
