@@ -45,28 +45,26 @@ fn members_are_changed_and_a_session_moves_among_them() {
     ensemble.members.iter_mut().for_each(Server::spawn);
     ensemble.members.iter().for_each(Server::await_serving);
     let admin = options().auth("digest", "super:secret").connect(&ensemble.members[0].address()).unwrap();
-    let members = |config: Vec<u8>| String::from_utf8(config).unwrap().matches("server.").count();
+    let voters =
+        |(config, _): (Vec<u8>, _)| String::from_utf8(config).unwrap().matches("participant").count();
 
     let (watcher, events) = Watcher::channel();
-    assert_eq!(members(admin.config().watch(&watcher).wait().unwrap().0), 3);
+    assert_eq!(admin.config().watch(&watcher).wait().map(voters), Ok(3));
     let observer = ensemble.lines[2].replace("participant", "observer");
     let demote = MemberChange::Incremental { joining: &observer, leaving: "" };
     assert_eq!(admin.reconfig(demote, Some(1)).wait(), Err(ErrorCode::BadVersion.into()));
     // A change that moves the leader closes connections, perhaps before its reply.
-    eventually("the demotion", || admin.reconfig(demote, None).wait().is_ok());
-    assert_eq!(
-        (next(&events).kind, members(admin.config().wait().unwrap().0)),
-        (EventType::NodeDataChanged, 3)
-    );
+    eventually("the demotion", || admin.reconfig(demote, None).wait().map(voters) == Ok(2));
+    assert_eq!(next(&events).kind, EventType::NodeDataChanged);
     let all = ensemble.lines.join(",");
-    let restored = |(config, _): (Vec<u8>, _)| !String::from_utf8(config).unwrap().contains("observer");
     eventually("the promotion", || {
-        admin.reconfig(MemberChange::Replace(&all), None).wait().is_ok_and(restored)
+        admin.reconfig(MemberChange::Replace(&all), None).wait().map(voters) == Ok(3)
     });
     ensemble.members.iter().for_each(Server::await_serving);
 
     let client = options().connect(&ensemble.hosts()).unwrap();
-    client.create("/mine", "", &CreateOptions::EPHEMERAL).wait().unwrap();
+    let claim = || client.create("/mine", "", &CreateOptions::EPHEMERAL).wait();
+    eventually("the ensemble to settle", || claim() == Err(ErrorCode::NodeExists.into()));
     let first = client.server().unwrap().to_string();
     ensemble.members.iter_mut().find(|member| member.address() == first).unwrap().kill();
     eventually("the move", || {
