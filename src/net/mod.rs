@@ -5,6 +5,7 @@
 pub mod framing;
 pub mod outgoing;
 pub mod properties;
+mod reverse_dns;
 pub mod sasl;
 pub mod secret;
 pub mod spin;

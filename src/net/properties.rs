@@ -21,11 +21,14 @@ impl Properties<'_> {
         text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
     }
 
-    /// `true` or `false` in any case. Anything else is refused, since a typing slip must not turn a check off.
+    /// A switch, in any letter case. Any other word is refused, since a typing slip must not turn a check off.
     pub fn flag(self, name: &str, default: bool) -> Result<bool, SetupError> {
         let Some(text) = self.text(name) else { return Ok(default) };
-        let flag = text.to_ascii_lowercase().parse();
-        flag.map_err(|_| SetupError(format!("{name} is {text:?}; it must be true or false")))
+        match &*text.to_ascii_lowercase() {
+            "true" | "yes" => Ok(true),
+            "false" | "no" => Ok(false),
+            _ => Err(SetupError(format!("{name} is {text:?}; it must be true or false"))),
+        }
     }
 }
 

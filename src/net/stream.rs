@@ -8,6 +8,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
@@ -28,7 +29,6 @@ thread_local! {
 }
 
 /// A TCP connection with or without TLS. `read` and `write` carry plaintext.
-#[derive(Debug)]
 pub struct Stream {
     socket: TcpStream,
     tls: Option<Box<Session>>,
@@ -128,6 +128,13 @@ impl Stream {
     }
 }
 
+/// Leaves out buffered plaintext, which may hold a password.
+impl fmt::Debug for Stream {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Stream").field("socket", &self.socket).field("is_tls", &self.is_tls()).finish()
+    }
+}
+
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.is_handshaking() {
@@ -160,7 +167,6 @@ impl Write for Stream {
     }
 }
 
-#[derive(Debug)]
 struct Session {
     connection: Connection,
     /// Decrypted bytes for which the caller's buffer had no room.

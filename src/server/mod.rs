@@ -1,5 +1,6 @@
 //! The server.
 
+pub(crate) mod audit;
 pub(crate) mod config;
 pub(crate) mod warn;
 

@@ -7,6 +7,7 @@ use super::gssapi::{Context, Credential, Name, Usage};
 use super::jaas::Section;
 use super::{SaslError, ServerStep};
 use crate::net::properties::{Properties, SetupError};
+use crate::net::reverse_dns;
 
 /// The layers on offer or chosen, then three bytes of buffer size.
 const NO_SECURITY_LAYER: [u8; 4] = [1, 0, 0, 0];
@@ -23,6 +24,11 @@ fn realm_of(principal: &str) -> Option<&str> {
 
 /// The system's library finds its configuration through the environment alone.
 fn check_configuration(properties: Properties<'_>) -> Result<(), SetupError> {
+    if properties.text("java.security.krb5.kdc").is_some() {
+        return Err(SetupError(
+            "java.security.krb5.kdc is not read; name the realm and the KDC in krb5.conf".to_owned(),
+        ));
+    }
     let used = std::env::var_os("KRB5_CONFIG").unwrap_or_else(|| "/etc/krb5.conf".into());
     match properties.text("java.security.krb5.conf") {
         Some(named) if Path::new(&named) != Path::new(&used) => Err(SetupError(format!(
@@ -149,7 +155,7 @@ impl User {
 
     fn server_principal(&self, host: &str, address: IpAddr) -> String {
         let principal = self.server_principal.clone().unwrap_or_else(|| {
-            let canonical = self.canonicalize_host.then(|| dns_lookup::lookup_addr(&address).ok()).flatten();
+            let canonical = self.canonicalize_host.then(|| reverse_dns::name_of(address)).flatten();
             format!("{}/{}", self.service, canonical.as_deref().unwrap_or(host).to_ascii_lowercase())
         });
         match self.server_realm.as_deref().or(self.principal.as_deref().and_then(realm_of)) {

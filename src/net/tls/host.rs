@@ -8,6 +8,7 @@ use x509_parser::prelude::{GeneralName, GeneralSubtree, NameConstraints, X509Cer
 use super::chain::refuse;
 use super::explain::Refusal;
 use super::name;
+use crate::net::reverse_dns;
 
 /// Who the peer should be. As in ZooKeeper, its certificate may give a name or the address.
 #[derive(Debug)]
@@ -33,7 +34,7 @@ impl ExpectedHost {
         if self.hosts.iter().any(is_named) {
             return Ok(());
         }
-        let looked_up = self.reverse_lookup.then(|| dns_lookup::lookup_addr(&self.address).ok()).flatten();
+        let looked_up = self.reverse_lookup.then(|| reverse_dns::name_of(self.address)).flatten();
         if looked_up.as_ref().is_some_and(is_named) {
             return Ok(());
         }
@@ -49,6 +50,14 @@ enum HostName {
 }
 
 impl HostName {
+    fn octets(&self) -> Vec<u8> {
+        match self {
+            Self::Dns(_) => Vec::new(),
+            Self::Address(IpAddr::V4(address)) => address.octets().to_vec(),
+            Self::Address(IpAddr::V6(address)) => address.octets().to_vec(),
+        }
+    }
+
     /// A `*` stands for all or part of the first label, and never for part of an address.
     fn matches(&self, host: &str) -> bool {
         match (self, host.parse::<IpAddr>()) {
@@ -83,7 +92,7 @@ fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> Result<&'a [Ge
     Ok(found.map_or(&[], |extension| &extension.value.general_names))
 }
 
-/// The alternative names, and the most specific CN unless one of those is of its kind or a DNS name.
+/// The alternative names, and the most specific CN unless those already give a name of its kind.
 fn host_names(certificate: &X509Certificate<'_>) -> Result<Vec<HostName>, Refusal> {
     let mut names = Vec::new();
     for name in alternative_names(certificate)? {
@@ -132,16 +141,6 @@ pub fn check_constraints(
         }
     }
     Ok(())
-}
-
-impl HostName {
-    fn octets(&self) -> Vec<u8> {
-        match self {
-            Self::Dns(_) => Vec::new(),
-            Self::Address(IpAddr::V4(address)) => address.octets().to_vec(),
-            Self::Address(IpAddr::V6(address)) => address.octets().to_vec(),
-        }
-    }
 }
 
 /// A kind of name that cannot be compared is refused wherever it is constrained.

@@ -33,7 +33,7 @@ pub(super) use self::explain::explain;
 use self::host::ExpectedHost;
 pub use self::name::is_valid_name;
 pub(super) use self::name::subject_of;
-pub use self::settings::{Role, SUFFIXES, TlsSettings};
+pub use self::settings::{Role, TlsSettings};
 use self::stores::{Files, Stores};
 use self::verifier::Verifier;
 use super::properties::SetupError;
@@ -49,8 +49,9 @@ pub struct Tls {
 #[derive(Debug)]
 struct Loaded {
     stores: Stores,
-    /// What the files held when last tried, so that a bad version is reported once.
-    fingerprint: Option<[u8; 20]>,
+    fingerprint: [u8; 20],
+    /// Why the last reload failed, so that each cause is reported once.
+    failure: Option<String>,
 }
 
 impl Tls {
@@ -58,27 +59,35 @@ impl Tls {
     pub fn load(settings: TlsSettings) -> Result<Self, SetupError> {
         let files = Files::read(&settings)?;
         let stores = files.open()?;
-        if let Err(refusal) = stores.check_own_validity() {
-            log::warn!("{}keyStore.location: {refusal}; peers will refuse it", settings.role.prefix());
-        }
-        let loaded = Loaded { stores, fingerprint: Some(files.fingerprint()) };
+        let loaded = Loaded { stores, fingerprint: files.fingerprint(), failure: None };
         Ok(Self { settings: Arc::new(settings), loaded: Arc::new(Mutex::new(loaded)) })
+    }
+
+    /// Fails if our own certificate is out of date. ZooKeeper starts with one, so loading allows it.
+    pub fn check_own_validity(&self) -> Result<(), SetupError> {
+        self.lock().stores.check_own_validity(self.settings.role)
     }
 
     /// Takes up the store files if their content has changed, and says whether it did. Open connections go on.
     ///
     /// After an error the old stores stay in use. This reads files, so it belongs on no poll loop.
     pub fn reload(&self) -> Result<bool, SetupError> {
-        let files = Files::read(&self.settings);
-        let fingerprint = files.as_ref().ok().map(Files::fingerprint);
-        if std::mem::replace(&mut self.lock().fingerprint, fingerprint) == fingerprint {
+        let outcome = self.take_up_changes();
+        let failure = outcome.as_ref().err().map(SetupError::to_string);
+        let earlier = std::mem::replace(&mut self.lock().failure, failure.clone());
+        if failure.is_some() && failure == earlier { Ok(false) } else { outcome }
+    }
+
+    /// Refused files are tried again each time, since a certificate may only be waiting for its start date.
+    fn take_up_changes(&self) -> Result<bool, SetupError> {
+        let files = Files::read(&self.settings)?;
+        let fingerprint = files.fingerprint();
+        if fingerprint == self.lock().fingerprint {
             return Ok(false);
         }
-        let stores = files?.open()?;
-        stores.check_own_validity().map_err(|refusal| {
-            SetupError(format!("{}keyStore.location: {refusal}", self.settings.role.prefix()))
-        })?;
-        self.lock().stores = stores;
+        let stores = files.open()?;
+        stores.check_own_validity(self.settings.role)?;
+        *self.lock() = Loaded { stores, fingerprint, failure: None };
         Ok(true)
     }
 

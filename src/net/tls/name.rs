@@ -134,6 +134,7 @@ fn skip_value(text: &str) -> Option<&str> {
         match characters.next() {
             Some('"') if quoted => return Some(characters.as_str().trim_start_matches([' ', '\n'])),
             None if quoted => return None,
+            Some('"' | '<' | '>') if !quoted => return None,
             None | Some(',' | ';' | '+') if !quoted => return Some(rest),
             Some('\\') => match characters.next()? {
                 first if first.is_ascii_hexdigit() => {

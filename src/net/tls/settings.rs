@@ -10,28 +10,6 @@ use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 use crate::net::properties::{Properties, SetupError};
 use crate::net::secret::Secret;
 
-/// Every key that is read after a role's prefix.
-pub const SUFFIXES: &[&str] = &[
-    "keyStore.location",
-    "keyStore.password",
-    "keyStore.passwordPath",
-    "keyStore.type",
-    "trustStore.location",
-    "trustStore.password",
-    "trustStore.passwordPath",
-    "trustStore.type",
-    "protocol",
-    "enabledProtocols",
-    "ciphersuites",
-    "clientAuth",
-    "hostnameVerification",
-    "clientHostnameVerification",
-    "allowReverseDnsLookup",
-    "crl",
-    "ocsp",
-    "context.supplier.class",
-];
-
 /// Who uses the settings. It decides their prefix, their defaults and which stores are needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

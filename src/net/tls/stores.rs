@@ -17,7 +17,7 @@ use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use super::chain::{self, Anchors};
 use super::der::{self, FIRST_FIELD, INTEGER, OCTET_STRING, OID, SEQUENCE};
 use super::explain::Refusal;
-use super::settings::{StoreSettings, TlsSettings};
+use super::settings::{Role, StoreSettings, TlsSettings};
 use crate::net::properties::SetupError;
 use crate::net::secret::Secret;
 
@@ -32,10 +32,15 @@ pub struct Stores {
 }
 
 impl Stores {
-    pub fn check_own_validity(&self) -> Result<(), Refusal> {
-        let Some(own) = self.key.as_ref().and_then(|key| key.cert.first()) else { return Ok(()) };
-        chain::check_validity(&chain::parse(own)?, UnixTime::now())
+    pub fn check_own_validity(&self, role: Role) -> Result<(), SetupError> {
+        let own = self.key.as_ref().and_then(|key| key.cert.first());
+        let checked = own.map_or(Ok(()), |own| check_in_date(own));
+        checked.map_err(|refusal| SetupError(format!("{}keyStore.location: {refusal}", role.prefix())))
     }
+}
+
+fn check_in_date(certificate: &[u8]) -> Result<(), Refusal> {
+    chain::check_validity(&chain::parse(certificate)?, UnixTime::now())
 }
 
 /// The bytes of both stores, read once so that what is fingerprinted is what is opened.
@@ -137,9 +142,7 @@ fn anchors(entries: Entries) -> Result<Anchors, String> {
 
 /// The first key whose certificate is in date, or else the first.
 fn own_key(mut entries: Entries) -> Result<CertifiedKey, String> {
-    let in_date = |der: &Vec<u8>| {
-        chain::parse(der).and_then(|certificate| chain::check_validity(&certificate, UnixTime::now())).is_ok()
-    };
+    let in_date = |der: &Vec<u8>| check_in_date(der).is_ok();
     entries.keys.sort_by_key(|entry| !entry.chain.first().is_some_and(in_date));
     let KeyEntry { key, mut chain } = entries.keys.into_iter().next().ok_or("it holds no private key")?;
     let key = PrivateKeyDer::try_from(key).ok().and_then(|key| any_supported_type(&key).ok()).ok_or(

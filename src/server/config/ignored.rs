@@ -33,6 +33,13 @@ pub const GROUPS: &[(&str, &str)] = &[
          forward_learner_requests_to_commit_processor_disabled observerMasterPort observerMaster.sizeLimit \
          observer.reconnectDelayMs observer.election.DelayMs messageTracker.*",
     ),
+    (
+        "There is one TLS library, which tells TLS from plain text by the first byte.",
+        "ssl.sslProvider ssl.quorum.sslProvider ssl.handshakeDetectionTimeoutMillis \
+         ssl.quorum.handshakeDetectionTimeoutMillis netty.server.outstandingHandshake.limit \
+         netty.server.earlyDropSecureConnectionHandshakes",
+    ),
+    ("The server reads its keytab for each client, and has no ticket to renew.", "jaasLoginRenew kinit"),
     ("A member with an empty data folder never votes before it has caught up.", "db.autocreate"),
     ("Each member has one address; a `server.N` line with several stops the start.", "multiAddress.*"),
     (

@@ -1,10 +1,19 @@
-//! Settings for authentication and access control.
+//! Settings for access control, TLS, SASL and the audit log. Stores and JAAS files are opened here, so a
+//! server that starts has what it needs.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
 
 use super::Config;
+use super::address::{Address, WILDCARD};
 use super::table::{Setting, Topic, setting};
 use super::value::Value;
+use crate::net::properties::Properties;
+use crate::net::sasl::ServerLogin;
+use crate::net::secret::Secret;
+use crate::net::tls::{self, Role, Tls, TlsSettings};
 
 /// Not `Debug`, because it holds secrets.
 #[derive(Clone, Default)]
@@ -13,12 +22,76 @@ pub struct Security {
     pub digest_enabled: bool,
     /// `user:base64(sha1(user:password))`.
     pub super_digest: Option<String>,
+    /// Whether ACLs may use these schemes.
+    pub sasl_enabled: bool,
+    pub x509_enabled: bool,
+    pub sasl_super_users: Vec<String>,
+    pub x509_super_user: Option<String>,
+    /// With the `ensemble` scheme on, the names that this ensemble answers to. An empty list takes any.
+    pub ensemble_names: Option<Vec<String>>,
+    /// Unless this is empty, a connection needs an identity in one of these schemes before it may do anything.
+    pub required_schemes: Vec<String>,
+
+    pub sasl: Option<ServerLogin>,
+    /// Never true while SASL is required.
+    pub allow_sasl_failed_clients: bool,
+
+    pub secure_client_address: Option<Address>,
+    /// Set if there is a secure client port, or the plain one takes TLS too.
+    pub client_tls: Option<Tls>,
+    pub client_port_unification: bool,
+    /// Set if either of the next two is.
+    pub peer_tls: Option<Tls>,
+    /// Members dial with TLS, and take nothing else unless the port is unified.
+    pub ssl_quorum: bool,
+    pub peer_port_unification: bool,
+    /// Set if the admin server takes HTTPS. It takes HTTP too unless that is forced.
+    pub admin_tls: Option<Tls>,
+    pub admin_force_https: bool,
+
+    pub audit_enabled: bool,
+    /// `None` is standard error.
+    pub audit_file: Option<PathBuf>,
+
+    /// The values that `finish` reads together, or hands to TLS and SASL.
+    kept: BTreeMap<String, Secret>,
+    watched: Vec<Tls>,
 }
 
-pub(super) const TOPIC: Topic = Topic { title: "Security", settings: SETTINGS, finish: |_| Ok(()) };
+impl Security {
+    /// Whether [`Self::reload_certificates`] has anything to do.
+    pub fn reloads_certificates(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    /// Takes up changed stores, where that is turned on. It reads files: call it off the request path.
+    pub fn reload_certificates(&self) {
+        for tls in &self.watched {
+            match tls.reload() {
+                Ok(false) => {}
+                Ok(true) => log::info!("new connections use the changed key and trust stores"),
+                Err(error) => log::warn!("the old key and trust stores stay in use: {error}"),
+            }
+        }
+    }
+}
+
+pub(super) const TOPIC: Topic = Topic { title: "Security", settings: SETTINGS, finish };
+
+/// The table, with each TLS row once for the client port and once for members.
+macro_rules! with_tls_rows {
+    ([$($row:expr,)*] $($suffix:literal, $default:literal, $doc:literal $(, $mark:ident)?;)*) => {
+        &[
+            $($row,)*
+            $(kept(concat!("ssl.", $suffix), $default, $doc)$(.$mark())?,)*
+            $(kept(concat!("ssl.quorum.", $suffix), $default, concat!("As `ssl.", $suffix, "`, for members."))
+                $(.$mark())?,)*
+        ]
+    };
+}
 
 #[rustfmt::skip]
-const SETTINGS: &[Setting] = &[
+const SETTINGS: &[Setting] = with_tls_rows!([
     Setting::new("skipACL", "no", "`yes` turns every ACL check off.", store_skip_acl),
     setting!("DigestAuthenticationProvider.enabled", "true", security.digest_enabled = flag(),
         "Offer the `digest` scheme."),
@@ -26,18 +99,82 @@ const SETTINGS: &[Setting] = &[
         "The digest identity that passes every ACL: `super:` and the base64 SHA-1 of `super:PASSWORD`.").secret(),
     Setting::new("DigestAuthenticationProvider.digestAlg", "SHA1", "Only `SHA1` is supported.",
         |_, value| value.choice(&[("SHA1", ()), ("SHA-1", ())])),
-    Setting::new("sslQuorum", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("sessionRequireClientSASLAuth", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("enforce.auth.enabled", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("quorum.auth.serverRequireSasl", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("quorum.auth.learnerRequireSasl", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("audit.enable", "false", UNAVAILABLE, refuse_if_on),
-    Setting::new("secureClientPort", "", SHUT, stay_shut),
-    Setting::new("authProvider.*", "", SHUT, stay_shut),
-];
+    Setting::new("authProvider.*", "",
+        "Turns on a scheme, by its class in `org.apache.zookeeper.server.auth`: `SASLAuthenticationProvider`, \
+         `X509AuthenticationProvider` or `EnsembleAuthenticationProvider`. A class of your own stops the start.",
+        store_provider),
+    kept("ensembleAuthName", "", "The names that the `ensemble` scheme accepts, separated by commas."),
+    kept("enforce.auth.enabled", "false", "Serve only clients with an identity in one of `enforce.auth.schemes`."),
+    kept("enforce.auth.schemes", "", "Schemes, separated by commas: `digest`, `ip`, `sasl` or `x509`."),
 
-const UNAVAILABLE: &str = "Rookery cannot give this protection, so `true` stops the start.";
-const SHUT: &str = "Rookery does not offer this way in: it warns, and the way stays shut.";
+    kept("java.security.auth.login.config", "", "The JAAS file, which turns SASL on.").jvm_only(),
+    kept("sasl.serverconfig", "Server", "The JAAS file's section for the server."),
+    kept("sessionRequireClientSASLAuth", "false", "Serve only clients that pass SASL."),
+    kept("allowSaslFailedClients", "false", "Let a client that fails SASL go on without that identity."),
+    Setting::new("superUser", "", "The SASL name that passes every ACL.", store_super_user),
+    Setting::new("superUser.*", "", "More such names.", store_super_user),
+    kept("SASLAuthenticationProvider.superPassword", "", "Replaces the password of the JAAS user `super`.").secret(),
+    kept("kerberos.removeHostFromPrincipal", "false", "Drop `/host` from principals of the default realm."),
+    kept("kerberos.removeRealmFromPrincipal", "false", "Drop `@REALM` from principals of the default realm."),
+    kept("security.auth_to_local", "DEFAULT", "Only `DEFAULT` is supported."),
+    kept("java.security.krb5.conf", "",
+        "Must be the file that the Kerberos library reads: `$KRB5_CONFIG`, or else `/etc/krb5.conf`.").jvm_only(),
+    kept("java.security.krb5.kdc", "", "Not supported: name the KDC in `krb5.conf`.").jvm_only(),
+    Setting::new("quorum.auth.*", "",
+        "SASL between members is not supported, and turning it on stops the start. Use `sslQuorum`.", refuse_peer_sasl),
+
+    setting!("audit.enable", "false", security.audit_enabled = flag(), "Log who asked for each write."),
+    setting!("auditlog.file", "", security.audit_file = Some(path()),
+        "The audit log's file. Without it, the lines go to standard error."),
+    Setting::new("audit.impl.class", "", "Only ZooKeeper's own logger is supported.", refuse_audit_class),
+
+    Setting::new("secureClientPort", "", "The port for clients that use TLS.", store_secure_port),
+    Setting::new("secureClientPortAddress", "", "Its address; all addresses by default.",
+        |config, value| keep(config, Value { text: &value.host()?, ..value })),
+    setting!("client.portUnification", "false", security.client_port_unification = flag(),
+        "Take TLS as well as plain text on `clientPort`."),
+    kept("client.certReload", "false", "Take up changed `ssl.*` stores without a restart."),
+    Setting::new("X509AuthenticationProvider.superUser", "", "The certificate subject that passes every ACL.",
+        store_x509_super_user),
+    Setting::new("ssl.authProvider", "x509", "Only `x509` is supported.", |_, value| value.choice(&[("x509", ())])),
+    setting!("sslQuorum", "false", security.ssl_quorum = flag(), "Use mutual TLS between members."),
+    setting!("portUnification", "false", security.peer_port_unification = flag(),
+        "Take both TLS and plain text from members, while you turn `sslQuorum` on one member at a time."),
+    kept("sslQuorumReloadCertFiles", "false", "Take up changed `ssl.quorum.*` stores without a restart."),
+    setting!("admin.forceHttps", "false", security.admin_force_https = flag(),
+        "The admin server takes only HTTPS, with the `ssl.quorum.*` stores."),
+    kept("admin.portUnification", "false", "The admin server takes both HTTPS and HTTP."),
+    kept("admin.needClientAuth", "false", "HTTPS callers of the admin server need a trusted certificate."),
+]
+    "keyStore.location", "", "The file with this server's key and certificate: PEM, PKCS12 or JKS.";
+    "keyStore.password", "", "The key store's password.", secret;
+    "keyStore.passwordPath", "", "A file that holds the key store's password. It wins over the inline one.";
+    "keyStore.type", "", "`PEM`, `PKCS12` or `JKS`. It is not needed: the file's content decides.";
+    "trustStore.location", "", "The file with the certificates to trust.";
+    "trustStore.password", "", "The trust store's password.", secret;
+    "trustStore.passwordPath", "", "A file that holds the trust store's password.";
+    "trustStore.type", "", "As for the key store.";
+    "clientAuth", "need", "Whether callers show a certificate: `need`, `want` or `none`.";
+    "hostnameVerification", "true", "Check that a certificate names the host that was dialled.";
+    "clientHostnameVerification", "", "Check a caller's certificate against its address. Off for clients, on for members.";
+    "allowReverseDnsLookup", "", "Also accept the name that DNS gives for an address. Off for clients, on for members.";
+    "protocol", "TLSv1.3", "The newest version to use: `TLSv1.3` or `TLSv1.2`.";
+    "enabledProtocols", "", "The exact versions to use, separated by commas.";
+    "ciphersuites", "", "Suites by their Java names, separated by commas. Only GCM and ChaCha20 with forward secrecy count.";
+    "crl", "false", "Revocation is not checked, so `true` stops the start.";
+    "ocsp", "false", "Revocation is not checked, so `true` stops the start.";
+    "context.supplier.class", "", "Not supported: it stops the start.";
+);
+
+/// A row whose value is read in `finish`.
+const fn kept(name: &'static str, default: &'static str, doc: &'static str) -> Setting {
+    Setting::new(name, default, doc, keep)
+}
+
+fn keep(config: &mut Config, value: Value) -> Result<()> {
+    config.security.kept.insert(value.key.to_owned(), value.text.into());
+    Ok(())
+}
 
 fn store_skip_acl(config: &mut Config, value: Value) -> Result<()> {
     // ZooKeeper goes on checking under `true`, so such a file must not lose its ACLs here.
@@ -51,12 +188,132 @@ fn store_skip_acl(config: &mut Config, value: Value) -> Result<()> {
     Ok(())
 }
 
-fn refuse_if_on(_: &mut Config, value: Value) -> Result<()> {
-    ensure!(!value.flag()?, "Rookery cannot give this protection: remove the setting to run without it");
+fn store_provider(config: &mut Config, value: Value) -> Result<()> {
+    let security = &mut config.security;
+    match value.text.strip_prefix("org.apache.zookeeper.server.auth.") {
+        Some("SASLAuthenticationProvider") => security.sasl_enabled = true,
+        Some("X509AuthenticationProvider") => security.x509_enabled = true,
+        Some("DigestAuthenticationProvider") => security.digest_enabled = true,
+        Some("EnsembleAuthenticationProvider") => security.ensemble_names = Some(Vec::new()),
+        Some("IPAuthenticationProvider") => {}
+        _ => bail!(
+            "Rookery cannot run this class: use org.apache.zookeeper.server.auth.SASLAuthenticationProvider, \
+             certificates on secureClientPort, or the built-in digest and ip schemes"
+        ),
+    }
     Ok(())
 }
 
-fn stay_shut(config: &mut Config, value: Value) -> Result<()> {
-    config.warnings.push(format!("{} is not supported, so that way in stays shut", value.key));
+fn store_super_user(config: &mut Config, value: Value) -> Result<()> {
+    config.security.sasl_super_users.push(value.string()?);
     Ok(())
+}
+
+fn store_x509_super_user(config: &mut Config, value: Value) -> Result<()> {
+    ensure!(tls::is_valid_name(value.text), "use a certificate's subject, such as CN=admin,O=Example");
+    config.security.x509_super_user = Some(value.string()?);
+    Ok(())
+}
+
+fn store_secure_port(config: &mut Config, value: Value) -> Result<()> {
+    config.security.secure_client_address = Some(Address::new(WILDCARD, value.port()?));
+    Ok(())
+}
+
+fn refuse_peer_sasl(_: &mut Config, value: Value) -> Result<()> {
+    let is_switch = value.key.ends_with("Sasl");
+    ensure!(
+        !(is_switch && value.flag()?),
+        "Rookery has no SASL between members: use mutual TLS, with sslQuorum=true and the ssl.quorum.* stores"
+    );
+    Ok(())
+}
+
+fn refuse_audit_class(_: &mut Config, value: Value) -> Result<()> {
+    ensure!(
+        value.text == "org.apache.zookeeper.audit.Slf4jAuditLogger",
+        "Rookery cannot run this class: set auditlog.file, and ship that file"
+    );
+    Ok(())
+}
+
+fn finish(config: &mut Config) -> Result<()> {
+    let kept = std::mem::take(&mut config.security.kept);
+    let properties = Properties(&|name| kept.get(name).map(|value| value.expose().to_owned()));
+    finish_secure_port(config, properties)?;
+    finish_tls(config, properties)?;
+    let security = &mut config.security;
+    security.x509_enabled |= security.client_tls.is_some();
+    if let Some(names) = &mut security.ensemble_names {
+        *names = properties.list("ensembleAuthName");
+    }
+    security.sasl = ServerLogin::load(properties)?;
+    security.required_schemes = required_schemes(security, properties)?;
+    security.allow_sasl_failed_clients = properties.flag("allowSaslFailedClients", false)?
+        && !security.required_schemes.iter().any(|scheme| scheme == "sasl");
+    Ok(())
+}
+
+fn finish_secure_port(config: &mut Config, properties: Properties<'_>) -> Result<()> {
+    let host = properties.text("secureClientPortAddress");
+    let Some(secure) = &mut config.security.secure_client_address else {
+        ensure!(host.is_none(), "secureClientPortAddress is set without a port: add secureClientPort=2281");
+        return Ok(());
+    };
+    if let Some(host) = host {
+        secure.host = host;
+    }
+    let clashes = |plain: &Address| plain == secure && plain.port != 0;
+    ensure!(
+        !config.client_address.as_ref().is_some_and(clashes),
+        "clientPort and secureClientPort are the same: for both on one port, use client.portUnification=true"
+    );
+    Ok(())
+}
+
+fn finish_tls(config: &mut Config, properties: Properties<'_>) -> Result<()> {
+    let security = &mut config.security;
+    let mut load = |wanted: bool, role: Role, reload_switch: &str| -> Result<Option<Tls>> {
+        if !wanted {
+            return Ok(None);
+        }
+        let tls = Tls::load(TlsSettings::parse(role, properties)?)?;
+        config.warnings.extend(tls.check_own_validity().err().map(|error| error.to_string()));
+        if properties.flag(reload_switch, false)? {
+            security.watched.push(tls.clone());
+        }
+        Ok(Some(tls))
+    };
+    let for_clients = security.secure_client_address.is_some() || security.client_port_unification;
+    let for_members = security.ssl_quorum || security.peer_port_unification;
+    let for_admin = security.admin_force_https || properties.flag("admin.portUnification", false)?;
+    security.client_tls = load(for_clients, Role::Server, "client.certReload")?;
+    security.peer_tls = load(for_members, Role::Member, "sslQuorumReloadCertFiles")?;
+    security.admin_tls = load(for_admin, Role::Admin, "sslQuorumReloadCertFiles")?;
+    Ok(())
+}
+
+fn required_schemes(security: &Security, properties: Properties<'_>) -> Result<Vec<String>> {
+    let schemes = if properties.flag("sessionRequireClientSASLAuth", false)? {
+        vec!["sasl".to_owned()]
+    } else if properties.flag("enforce.auth.enabled", false)? {
+        properties.list("enforce.auth.schemes").iter().map(|scheme| scheme.to_ascii_lowercase()).collect()
+    } else {
+        return Ok(Vec::new());
+    };
+    ensure!(!schemes.is_empty(), "enforce.auth.enabled needs a list, such as enforce.auth.schemes=sasl");
+    for scheme in &schemes {
+        let (available, remedy) = match scheme.as_str() {
+            "ip" => (true, ""),
+            "digest" => (security.digest_enabled, "set DigestAuthenticationProvider.enabled=true"),
+            "sasl" => (
+                security.sasl.is_some(),
+                "set java.security.auth.login.config to a JAAS file with a Server section",
+            ),
+            "x509" => (security.client_tls.is_some(), "set secureClientPort"),
+            _ => (false, "enforce.auth.schemes takes digest, ip, sasl and x509"),
+        };
+        ensure!(available, "clients must authenticate by {scheme:?}, but none could: {remedy}");
+    }
+    Ok(schemes)
 }

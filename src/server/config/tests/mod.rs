@@ -3,6 +3,7 @@
 mod loading;
 mod membership;
 mod reference;
+mod security;
 
 use std::fs;
 use std::path::PathBuf;
