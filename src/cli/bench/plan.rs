@@ -90,7 +90,7 @@ impl Plan {
             connections: number(flags, "connections", 1..=10_000)?.unwrap_or(4),
             pace: rate.map_or(Pace::Depth(depth.unwrap_or(64)), Pace::Rate),
             value_bytes: number(flags, "size", 0..=256 << 20)?.unwrap_or(100),
-            keys: number(flags, "keys", 1..=100_000_000)?.unwrap_or(1000),
+            keys: number(flags, "keys", 1..=10_000_000)?.unwrap_or(1000),
             warmup: Duration::from_secs_f64(number(flags, "warmup", 0.0..=SECONDS_MAX)?.unwrap_or(1.0)),
             duration: Duration::from_secs_f64(
                 number(flags, "duration", 0.001..=SECONDS_MAX)?.unwrap_or(10.0),

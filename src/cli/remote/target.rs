@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use getopts::Matches;
 
+use super::properties::client_properties;
 use crate::client::{Client, Error, Options};
 
 const DEFAULT_SERVER: &str = "localhost:2181";
@@ -37,9 +38,11 @@ impl Target {
         let timeout_ms = flags.opt_get_default("timeout", DEFAULT_TIMEOUT_MS);
         let timeout_ms =
             timeout_ms.ok().filter(|&ms| ms > 0).context("-timeout takes milliseconds, 1 or more")?;
+        let properties = client_properties(flags.opt_str("client-configuration").as_deref())?;
+        let options = Options::new().properties(properties)?;
         Ok(Self {
             hosts: flags.opt_str("server").unwrap_or(DEFAULT_SERVER.into()),
-            options: Options::new().session_timeout(Duration::from_millis(timeout_ms.into())),
+            options: options.session_timeout(Duration::from_millis(timeout_ms.into())),
             patient: flags.opt_present("waitforconnection"),
         })
     }

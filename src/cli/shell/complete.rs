@@ -33,18 +33,15 @@ impl Completion {
         let needs_quote = parent.contains(' ') || names.iter().any(|name| name.contains(' '));
         let other_quote = if names.iter().any(|name| name.contains('"')) { '\'' } else { '"' };
         let quote = quote.or(needs_quote.then_some(other_quote)).map(String::from).unwrap_or_default();
-        let pair = |name: &String| {
-            let path = path::join(parent, name);
+        let end = match &names[..] {
+            [name] if !self.has_children(&path::join(parent, name)) => &quote,
             // No path may end in a slash, so one is added only when a whole name is completed again.
-            let descend = names.len() == 1 && name == start && self.has_children(&path);
-            let end = if descend {
-                "/"
-            } else if names.len() == 1 && !self.has_children(&path) {
-                &quote
-            } else {
-                ""
-            };
-            Pair { display: name.clone(), replacement: format!("{quote}{path}{end}") }
+            [name] if name == start => "/",
+            _ => "",
+        };
+        let pair = |name: &String| Pair {
+            display: name.clone(),
+            replacement: format!("{quote}{}{end}", path::join(parent, name)),
         };
         names.iter().map(pair).collect()
     }

@@ -35,7 +35,7 @@ pub fn write(
     produce: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result) -> Result,
 ) -> Result {
     if name == STANDARD {
-        return produce(&mut |bytes| Ok(shell.out.write(bytes)?));
+        return produce(&mut |bytes| Ok(shell.out.write(&[bytes])?));
     }
     let failed = |error: io::Error| Fault::file(name, error);
     let fill = |file: &File| {

@@ -5,14 +5,19 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Sender, bounded};
 use indicatif::{HumanCount, ProgressBar};
 use parking_lot::Mutex;
 use rustyline::ExternalPrinter;
 use serde_json::{Value, json};
 
 const BUFFER_BYTES: usize = 64 << 10;
+const EVENTS_WAITING_MAX: usize = 16;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Shared by the thread that runs commands and the one that reports watch events.
@@ -21,8 +26,8 @@ pub struct Output {
     stdout_is_terminal: bool,
     stderr_is_terminal: bool,
     results: Mutex<Results>,
-    /// Prints above the line that is being edited.
-    prompt: Mutex<Option<Box<dyn ExternalPrinter + Send>>>,
+    above_prompt: OnceLock<Sender<String>>,
+    editing: AtomicBool,
 }
 
 #[derive(Default)]
@@ -40,14 +45,26 @@ impl Output {
             stdout_is_terminal: io::stdout().is_terminal(),
             stderr_is_terminal: io::stderr().is_terminal(),
             results: Mutex::default(),
-            prompt: Mutex::default(),
+            above_prompt: OnceLock::new(),
+            editing: false.into(),
         }
     }
 
-    pub fn share_terminal_with(&self, prompt: impl ExternalPrinter + Send + 'static) {
+    /// Has events that come while a line is being edited printed above it.
+    pub fn share_terminal_with(&self, mut editor: impl ExternalPrinter + Send + 'static) {
         if self.stdout_is_terminal {
-            *self.prompt.lock() = Some(Box::new(prompt));
+            let (sender, events) = bounded(EVENTS_WAITING_MAX);
+            // A print that meets the end of the editing blocks until the next prompt, so it has its own thread.
+            thread::spawn(move || events.iter().try_for_each(|event| editor.print(event)));
+            let _ = self.above_prompt.set(sender);
         }
+    }
+
+    pub fn while_editing<T>(&self, edit: impl FnOnce() -> T) -> T {
+        self.editing.store(true, Ordering::Relaxed);
+        let edited = edit();
+        self.editing.store(false, Ordering::Relaxed);
+        edited
     }
 
     /// One result, in whichever form was asked for.
@@ -56,31 +73,33 @@ impl Output {
     }
 
     pub fn line(&self, text: impl AsRef<[u8]>) -> io::Result<()> {
-        self.write(text.as_ref())?;
-        self.write(b"\n")
+        self.write(&[text.as_ref(), b"\n"])
     }
 
-    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+    /// No event comes between the parts.
+    pub fn write(&self, parts: &[&[u8]]) -> io::Result<()> {
         let mut results = self.results.lock();
-        match self.stdout_is_terminal {
-            true => results.unwritten.extend(harmless(bytes).as_bytes()),
-            false => results.unwritten.extend(bytes),
+        for &part in parts {
+            match self.stdout_is_terminal {
+                true => results.unwritten.extend(harmless(part).as_bytes()),
+                false => results.unwritten.extend(part),
+            }
         }
-        // An event that comes between two flushes must find the line finished.
-        if results.unwritten.len() >= BUFFER_BYTES && bytes.ends_with(b"\n") {
-            results.flush()
-        } else {
-            Ok(())
-        }
+        if results.unwritten.len() >= BUFFER_BYTES { results.flush() } else { Ok(()) }
     }
 
     /// A result that no command is waiting for. If stdout is closed, the next command finds out.
     pub fn event(&self, text: &str, json: Value) {
-        let line = if self.json { format!("{json}\n") } else { format!("{text}\n") };
-        match &mut *self.prompt.lock() {
-            Some(prompt) => drop(prompt.print(harmless(line.as_bytes()))),
-            None => drop(self.write(line.as_bytes()).and_then(|()| self.results.lock().flush())),
+        let line = if self.json { json.to_string() } else { text.to_owned() };
+        while let Some(above_prompt) = self.above_prompt.get()
+            && self.editing.load(Ordering::Relaxed)
+        {
+            let sent = above_prompt.send_timeout(harmless(line.as_bytes()) + "\n", PROGRESS_INTERVAL);
+            if !sent.is_err_and(|error| error.is_timeout()) {
+                return;
+            }
         }
+        let _ = self.line(line).and_then(|()| self.results.lock().flush());
     }
 
     pub fn note(&self, text: impl Display) {

@@ -163,7 +163,7 @@ impl Shell {
     }
 
     /// Lets the events that a command caused be printed before the next command's results, or the exit.
-    pub fn await_events(&self) {
+    fn await_events(&self) {
         if self.watcher.is_some() && self.connection.state().is_connected() {
             let (done, wait) = mpsc::channel::<()>();
             // Callbacks run after the watchers of earlier events.

@@ -67,7 +67,7 @@ pub const COMMANDS: &[Spec] = &[
     Spec {
         name: "create",
         syntax: "[-s] [-e] [-c] [-t ttl] path [data] [acl]",
-        summary: "Create a node. Without data, its data is null",
+        summary: "Create a node, with null data if none is given",
         flags: &[
             flag("s", "", "add a sequence number to the name"),
             flag("e", "", "ephemeral: it goes with the session"),

@@ -38,7 +38,7 @@ pub fn converse(shell: &mut Shell) -> Result<()> {
     while !shell.finished {
         let _ = shell.connection.wait_connected(PROMPT_WAIT);
         editor.set_helper(Some(Completion::new(shell.connection.clone())));
-        let typed = match editor.readline(&prompt(shell)) {
+        let typed = match shell.out.while_editing(|| editor.readline(&prompt(shell))) {
             Ok(typed) => typed,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => break,
