@@ -3,6 +3,7 @@
 //! Each subcommand is a module with a `COMMAND`. Knows nothing about what any of them does.
 
 mod bench;
+mod data;
 mod logging;
 mod remote;
 mod server;
@@ -20,6 +21,7 @@ use getopts::{Matches, Options};
 const COMMANDS: &[Command] = &[
     server::COMMAND, //
     shell::COMMAND,
+    data::COMMAND,
     bench::COMMAND,
 ];
 

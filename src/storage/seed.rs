@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, set_aside, zookeeper,
@@ -14,6 +14,7 @@ use super::{
 use crate::tree::Tree;
 
 const PLANTED: &str = "rookery/seed";
+const BACKUP_MARK: &str = "rookery/backup";
 /// Above every epoch of ZooKeeper's, which has 32 bits.
 const PLANTED_EPOCH_MIN: u64 = 1 << 32;
 
@@ -47,6 +48,12 @@ pub fn seed(folders: &Folders, options: &zookeeper::Options) -> Result<Seed> {
 
 /// For each start of a server that has a snapshot. It refuses if ZooKeeper has run since `record_import`.
 pub fn check_unchanged(folders: &Folders) -> Result<()> {
+    ensure!(
+        !folders.data.join(BACKUP_MARK).exists(),
+        "{} is a backup, which has no members and would repeat old zxids; give the server another dataDir, \
+         and fill that with `rookery data restore`",
+        folders.data.display()
+    );
     zookeeper::check_unchanged(folders)?;
     // Its work is done, and it must not be offered again if this member ever loses its snapshots.
     remove_folder(&folders.data.join(PLANTED))
@@ -61,12 +68,12 @@ pub fn planted(folders: &Folders) -> Option<Folders> {
 ///
 /// Among planted seeds a higher `rank` wins, and then a higher zxid. If this is interrupted, the server has
 /// either its former data or the seed.
-pub fn plant(folders: &Folders, rank: u64, tree: &Tree) -> Result<PathBuf> {
+pub fn plant(folders: &Folders, rank: u32, tree: &Tree) -> Result<PathBuf> {
     let (disk, place) = (real_disk(), folders.data.join(PLANTED));
     let (unfinished, former) = (place.with_extension("new"), place.with_extension("old"));
-    let lock = Store::lock(&disk, folders, Options::new(0))?;
+    let lock = lock(folders)?;
     remove_folder(&unfinished)?;
-    save(&unfinished, PLANTED_EPOCH_MIN + rank, tree)?;
+    save(&unfinished, PLANTED_EPOCH_MIN + u64::from(rank), tree)?;
     zookeeper::record_import(folders)?;
     let failed = || format!("cannot put {} in place", place.display());
     if place.exists() {
@@ -84,8 +91,19 @@ pub fn plant(folders: &Folders, rank: u64, tree: &Tree) -> Result<PathBuf> {
     Ok(aside)
 }
 
+/// Fails if a server is running, and keeps one from starting until the result is dropped.
+pub fn lock(folders: &Folders) -> Result<Store> {
+    Ok(Store::lock(&real_disk(), folders, Options::new(0))?)
+}
+
+pub fn save_backup(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
+    let mark = folder.join(BACKUP_MARK);
+    save(folder, term, tree)?;
+    fs::write(&mark, "").with_context(|| format!("cannot write {}", mark.display()))
+}
+
 /// Writes a tree as a data folder of its own, which `History` reads like a server's.
-pub fn save(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
+fn save(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
     let mut log = open(&real_disk(), &one_folder(folder), Options::new(fastrand::u64(..)))?.log;
     let meta = SnapshotMeta { index: 1, term, last_zxid: tree.zxid(), ..SnapshotMeta::default() };
     log.reset_to(Staged::write(log.store(), meta, tree.freeze())?)?;

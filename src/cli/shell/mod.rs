@@ -4,14 +4,14 @@
 //! the `session`, and prints through `output`. Knows nothing about: the server's insides.
 
 mod args;
-mod commands;
+pub(super) mod commands;
 mod complete;
 mod events;
 mod fault;
 mod files;
-mod format;
+pub(super) mod format;
 mod glob;
-mod output;
+pub(super) mod output;
 mod session;
 mod table;
 mod terminal;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::log::LogReader;
-use super::snapshot::SnapshotReader;
+use super::snapshot::{SnapshotReader, is_cut_short};
 use super::txn::Txn;
 use super::{Options, compression};
 
@@ -83,8 +83,27 @@ impl Folder {
         SnapshotReader::open(compression::unwrapped(&file.path, self.watched(file)?)?, &self.options)
     }
 
+    /// False if the file is cut short, as it is while ZooKeeper writes it or if it was killed meanwhile.
+    pub fn verify_snapshot(&self, file: &DataFile) -> Result<bool> {
+        let read = || {
+            let mut reader = self.read_snapshot(file)?;
+            while reader.next_node()?.is_some() {}
+            reader.finish()
+        };
+        match read() {
+            Ok(_) => Ok(true),
+            Err(error) if is_cut_short(&error) => Ok(false),
+            Err(error) => Err(error.context(format!("cannot read {}", file.path.display()))),
+        }
+    }
+
+    /// The logs that may hold transactions after this zxid.
+    pub fn logs_after(&self, zxid: i64) -> &[DataFile] {
+        &self.logs[self.logs.partition_point(|log| log.zxid <= zxid).saturating_sub(1)..]
+    }
+
     /// Visits each transaction of one log. Gives the offset at which it stopped, and whether that tail is torn.
-    pub(super) fn read_log(
+    pub fn read_log(
         &self,
         file: &DataFile,
         mut visit: impl FnMut(&Txn) -> Result<ControlFlow<()>>,
@@ -105,8 +124,7 @@ impl Folder {
     /// Visits the transactions after `after` and up to `until`, once each. A gap among them is an error.
     pub(super) fn read_txns(&self, after: i64, until: i64, mut visit: impl FnMut(&Txn)) -> Result<LogEnd> {
         let mut end = LogEnd { zxid: after, warnings: Vec::new() };
-        let first = self.logs.partition_point(|log| log.zxid <= after).saturating_sub(1);
-        for file in &self.logs[first..] {
+        for file in self.logs_after(after) {
             if end.zxid >= until {
                 break;
             }
@@ -140,7 +158,7 @@ impl Folder {
 }
 
 /// Zxids count up by one, and each leader starts again from 1 under a higher epoch.
-fn follows(last: i64, next: i64) -> bool {
+pub fn follows(last: i64, next: i64) -> bool {
     next - 1 == last || next >> 32 > last >> 32 && next as u32 == 1
 }
 

@@ -4,7 +4,7 @@
 //! logs touch; the second replays the logs on those alone, and streams all others straight into the tree.
 
 use std::collections::HashSet;
-use std::io::{self, Cursor, Read};
+use std::io::{Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::folder::DataFile;
 use super::node::{Digest, kind_of, password_of};
 use super::replay::{Replay, parent_of};
-use super::snapshot::{self, Checkpoint, SnapshotReader, StoredNode};
+use super::snapshot::{self, Checkpoint, SnapshotReader, StoredNode, is_cut_short};
 use super::txn::Step;
 use super::{Folder, Options};
 use crate::protocol::path;
@@ -77,10 +77,6 @@ impl Folder {
             ),
         }
     }
-}
-
-fn is_cut_short(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 /// An import from one snapshot.

@@ -12,15 +12,19 @@ mod log;
 mod node;
 mod replay;
 pub mod snapshot;
+#[cfg(test)]
+mod tests;
 mod txn;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub use folder::Folder;
-pub(super) use guard::{check_unchanged, retire_exports};
-pub use guard::{record_export, record_import};
+pub use folder::{Folder, follows};
+pub(super) use guard::retire_exports;
+pub use guard::{check_unchanged, record_export, record_import};
 pub use import::{Imported, import};
+pub use node::password_of;
+pub use txn::{Step, Txn};
 
 /// Hears the file that is being read, and how many more bytes of it have been.
 pub type Progress = Arc<dyn Fn(&Path, usize) + Send + Sync>;

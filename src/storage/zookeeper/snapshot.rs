@@ -45,8 +45,9 @@ pub(super) struct Checkpoint {
 
 /// Reads in three steps: `open`, `next_node` until there is none, and `finish`, which alone proves the rest.
 pub(super) struct SnapshotReader<R> {
-    pub tables: Tables,
+    tables: Tables,
     input: Input<R>,
+    has_root: bool,
 }
 
 impl<R: Read> SnapshotReader<R> {
@@ -78,7 +79,7 @@ impl<R: Read> SnapshotReader<R> {
             );
             ensure!(tables.acls.insert(key, input.record[8..].into()).is_none(), "an ACL key comes twice");
         }
-        Ok(Self { tables, input })
+        Ok(Self { tables, input, has_root: false })
     }
 
     pub fn next_node(&mut self) -> Result<Option<(StoredNode<'_>, &Tables)>> {
@@ -90,7 +91,10 @@ impl<R: Read> SnapshotReader<R> {
         let reader = &mut Reader::new(&self.input.record);
         let path = reader.str().context("a node's path is not text")?;
         let (data, key, stat) = (reader.nullable_bytes()?, reader.i64()?, StoredStat::decode(reader)?);
-        ensure!(path.starts_with('/') || path.is_empty() && stat.czxid == 0, "a node's path is not absolute");
+        match std::mem::replace(&mut self.has_root, true) {
+            true => ensure!(path.starts_with('/'), "a node's path is not absolute"),
+            false => ensure!(path.is_empty(), "its first node is not the root"),
+        }
         let acl = match key {
             OPEN_ACL_KEY => Some(EncodedAcl::OPEN),
             _ => self.tables.acls.get(&key).map(|list| EncodedAcl(list)),
@@ -127,6 +131,10 @@ impl<R: Read> SnapshotReader<R> {
         ensure!(input.source.fill_buf()?.is_empty(), "more follows its last seal");
         Ok((self.tables, checkpoint))
     }
+}
+
+pub(super) fn is_cut_short(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 /// Gathers the fields of one record at a time, and sums all that has passed.

@@ -55,7 +55,7 @@ pub fn is_within(path: &str, top: &str) -> bool {
 }
 
 /// What `path` would be if `top` were the root.
-fn relative<'a>(path: &'a str, top: &str) -> Option<&'a str> {
+pub fn relative<'a>(path: &'a str, top: &str) -> Option<&'a str> {
     match path.strip_prefix(top.trim_end_matches('/'))? {
         "" => Some(path::ROOT),
         below => below.starts_with('/').then_some(below),
