@@ -142,7 +142,7 @@ impl Timeline for RookeryFiles<'_> {
         for file in &self.history.snapshots {
             let expected = replayed.take().and_then(|mut cursor| {
                 let advanced = self.advance(&mut cursor, file.index, apply);
-                advanced.map_err(|error| findings.damage.push(format!("{error:#}"))).ok()?;
+                _ = advanced.map_err(|error| findings.damage.push(format!("{error:#}"))).ok()?;
                 (cursor.index == file.index).then(|| cursor.tree.digest())
             });
             match self.load(file.index) {
