@@ -76,6 +76,7 @@ fn restore(args: &[String]) -> Outcome {
     let server = stopped_server(&run, &RESTORE)?;
     let source = run.source(run.flags.free.len() - 1)?;
     let timeline = source.timeline(&run.console)?;
+    run.warn_if_forked(&source, &*timeline);
     let tree = timeline.state_at(moment)?.tree;
     // The server's own files may be gone or unreadable. The clock then tells one restore from the next.
     let own = server.timeline(&run.console).map_or(0, |own| own.zxid_reached());
@@ -87,7 +88,9 @@ fn restore(args: &[String]) -> Outcome {
 fn recover(args: &[String]) -> Outcome {
     let run = Invocation::parse(&RECOVER, Options::new(), args)?;
     let server = stopped_server(&run, &RECOVER)?;
-    let State { tree, epoch } = server.timeline(&run.console)?.state(None)?;
+    let timeline = server.timeline(&run.console)?;
+    run.warn_if_forked(&server, &*timeline);
+    let State { tree, epoch } = timeline.state(None)?;
     // The leap is the same on each survivor, so the one that Raft would have elected has the highest seed.
     let zxid = tree.zxid();
     start_anew(&run, &server, tree, zxid, epoch as u32)

@@ -10,7 +10,6 @@ use super::source::Invocation;
 use super::timeline::{Findings, State};
 use crate::cli::{Command, EXIT_UNEXPECTED, Failure, Outcome};
 use crate::server::config::Config;
-use crate::storage::zookeeper;
 use crate::tree::{NodeId, NodeKind};
 
 pub const CHECK: Command = Command {
@@ -29,10 +28,8 @@ fn check(args: &[String]) -> Outcome {
     let source = run.source_with(place, &config)?;
     let verified = source.timeline(&run.console).and_then(|timeline| {
         let state = timeline.verify(&mut findings)?;
-        if timeline.author() == "Rookery" {
-            zookeeper::check_unchanged(&source.folders)?;
-        }
-        Ok((timeline.author(), state))
+        source.check_unforked(&*timeline)?;
+        Ok((format!("{:?}", timeline.author()), state))
     });
     let mut report = json!({});
     match verified {

@@ -9,6 +9,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::source::{Invocation, moment_flags};
+use super::timeline::Author;
 use crate::cli::{Command, Outcome};
 use crate::storage::zookeeper::{self, Folder};
 use crate::storage::{self, Folders};
@@ -27,7 +28,7 @@ fn export(args: &[String]) -> Outcome {
     let (moment, source, out) = (run.moment()?, run.source(0)?, Path::new(&run.flags.free[1]));
     let (folders, target) = (&source.folders, out.join(Folder::NAME));
     let timeline = source.timeline(&run.console)?;
-    let is_ours = timeline.author() == "Rookery";
+    let is_ours = timeline.author() == Author::Rookery;
     let in_place =
         is_ours && out.canonicalize().is_ok_and(|out| folders.data.canonicalize().is_ok_and(|it| it == out));
     // In place, the server must not go on, and so the files are read again once that is sure.
@@ -36,9 +37,7 @@ fn export(args: &[String]) -> Outcome {
     if !in_place {
         require_empty(&target)?;
     }
-    if is_ours && let Err(error) = zookeeper::check_unchanged(folders) {
-        run.console.note(format_args!("Warning: this exports Rookery's history, but {error:#}"));
-    }
+    run.warn_if_forked(&source, &*timeline);
     let tree = timeline.state_at(moment)?.tree;
     run.console.doing(format_args!("writing {} nodes", tree.node_count()));
     let snapshot = target.join(format!("snapshot.{:x}", tree.zxid()));

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::console::Console;
 use super::moment::Moment;
-use super::timeline::{RookeryFiles, State, Timeline, ZooKeeperFiles};
+use super::timeline::{Author, RookeryFiles, State, Timeline, ZooKeeperFiles};
 use crate::cli::{Command, Failure, Outcome};
 use crate::protocol::path;
 use crate::server::config::Config;
@@ -123,6 +123,13 @@ impl Invocation {
         Ok(self.source(0)?.timeline(&self.console)?.state_at(moment)?)
     }
 
+    /// For the tools that carry Rookery's history on, when ZooKeeper may have a newer one.
+    pub fn warn_if_forked(&self, source: &Source, timeline: &dyn Timeline) {
+        if let Err(error) = source.check_unforked(timeline) {
+            self.console.note(format_args!("Warning: this takes Rookery's history, but {error:#}"));
+        }
+    }
+
     pub fn finish(&self) -> Outcome {
         self.console.finish()?;
         Ok(ExitCode::SUCCESS)
@@ -130,6 +137,13 @@ impl Invocation {
 }
 
 impl Source {
+    pub fn check_unforked(&self, timeline: &dyn Timeline) -> Result<()> {
+        match timeline.author() {
+            Author::Rookery => zookeeper::check_unchanged(&self.folders),
+            Author::ZooKeeper => Ok(()),
+        }
+    }
+
     /// The files that a start would use: Rookery's own, a restored tree, or ZooKeeper's.
     pub fn timeline<'a>(&self, console: &'a Console) -> Result<Box<dyn Timeline + 'a>> {
         let Folders { data, log } = &self.folders;

@@ -42,31 +42,36 @@ impl Folder {
         let epoch = self.current_epoch()?;
         let newest_first = self.snapshots.iter().rev().filter(|file| until.is_none_or(|it| file.zxid <= it));
         let fresh = (self.options.trust_empty && !self.logs.is_empty()).then_some(None);
-        let mut unreadable: Vec<(&DataFile, anyhow::Error)> = Vec::new();
+        let mut unreadable: Vec<(i64, anyhow::Error)> = Vec::new();
         for file in newest_first.map(Some).chain(fresh) {
-            let mut attempt = Attempt::plan(self, file, until.unwrap_or(i64::MAX))?;
+            let mut attempt = Attempt::plan(self, file, until.unwrap_or(i64::MAX)).map_err(|error| {
+                match unreadable.first() {
+                    Some((_, first)) => anyhow!("{first:#}; and older files cannot stand in: {error:#}"),
+                    None => error,
+                }
+            })?;
             if let Err(error) = attempt.survey() {
-                unreadable.push((file.context("the fresh tree cannot be read")?, error));
+                let error = error.context(format!("cannot read {}", attempt.name()));
+                unreadable.push((file.map_or(0, |file| file.zxid), error));
                 continue;
             }
             if until.is_some_and(|until| attempt.snapshot_end > until) {
                 continue;
             }
-            for (file, error) in unreadable {
+            for (zxid, error) in unreadable {
                 // A member may be killed while it writes a snapshot that its own log has yet to catch up with.
                 let was_unfinished = epoch.is_some() && is_cut_short(&error);
-                let problem = format!("cannot read {}: {error:#}", file.path.display());
                 ensure!(
-                    file.zxid <= attempt.last_zxid || was_unfinished,
-                    "{problem}; older files reach only zxid {:#x}",
+                    zxid <= attempt.last_zxid || was_unfinished,
+                    "{error:#}; older files reach only zxid {:#x}",
                     attempt.last_zxid
                 );
-                attempt.warnings.push(format!("{problem}; an older snapshot and the logs stand in for it"));
+                attempt.warnings.push(format!("{error:#}; an older snapshot and the logs stand in for it"));
             }
             return attempt.finish(epoch.unwrap_or(0));
         }
         match (unreadable.into_iter().next(), until) {
-            (Some((file, error)), _) => Err(error.context(format!("cannot read {}", file.path.display()))),
+            (Some((_, error)), _) => Err(error),
             (None, Some(until)) if !self.snapshots.is_empty() => {
                 bail!("zxid {until:#x} is older than every snapshot in {}", self.path.display())
             }

@@ -24,6 +24,13 @@ pub struct Event<'a> {
 
 pub type Visitor<'a> = &'a mut dyn FnMut(&Event) -> Result<ControlFlow<()>>;
 
+/// Who wrote the files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    Rookery,
+    ZooKeeper,
+}
+
 pub struct State {
     pub tree: Tree,
     /// Of the leader. With the zxid, it tells which member of an ensemble is furthest ahead.
@@ -41,8 +48,7 @@ pub struct Findings {
 }
 
 pub trait Timeline {
-    /// Who wrote the files.
-    fn author(&self) -> &'static str;
+    fn author(&self) -> Author;
 
     /// Visits the events in order. Those up to the zxid `after` may be left out.
     fn events(&self, after: i64, visit: Visitor) -> Result<()>;

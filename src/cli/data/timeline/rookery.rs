@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Event, Findings, State, Step, Timeline, Visitor};
+use super::{Author, Event, Findings, State, Step, Timeline, Visitor};
 use crate::cli::data::console::Console;
 use crate::storage::{self, History, SnapshotMeta};
 use crate::tree::{Effect, Entry, Record, Tree, Txn};
@@ -82,8 +82,8 @@ impl RookeryFiles<'_> {
 }
 
 impl Timeline for RookeryFiles<'_> {
-    fn author(&self) -> &'static str {
-        "Rookery"
+    fn author(&self) -> Author {
+        Author::Rookery
     }
 
     fn events(&self, after: i64, visit: Visitor) -> Result<()> {

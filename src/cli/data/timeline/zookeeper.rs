@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 
-use super::{Event, Findings, State, Step, Timeline, Visitor};
+use super::{Author, Event, Findings, State, Step, Timeline, Visitor};
 use crate::cli::data::console::Console;
 use crate::storage::zookeeper::{Folder, Imported, Txn, follows};
 
@@ -15,8 +15,8 @@ pub struct ZooKeeperFiles<'a> {
 }
 
 impl Timeline for ZooKeeperFiles<'_> {
-    fn author(&self) -> &'static str {
-        "ZooKeeper"
+    fn author(&self) -> Author {
+        Author::ZooKeeper
     }
 
     fn events(&self, after: i64, visit: Visitor) -> Result<()> {
