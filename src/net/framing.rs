@@ -37,9 +37,9 @@ impl Framer {
         Ok(self.assemble(input, bytes_max)?.map(Frame::Owned))
     }
 
-    /// The length that the unfinished frame announced, if that much has arrived.
-    pub fn announced(&self) -> Option<usize> {
-        (self.len_filled == 4).then(|| u32::from_be_bytes(self.len_buffer) as usize)
+    /// What has arrived of an unfinished frame.
+    pub fn held_bytes(&self) -> usize {
+        self.len_filled + self.incoming_buffer.len()
     }
 
     fn assemble(&mut self, input: &mut &[u8], bytes_max: usize) -> Result<Option<Vec<u8>>, BadLength> {

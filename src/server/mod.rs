@@ -1,32 +1,26 @@
-//! The server.
+//! The server, and [`TestServer`] to start one inside another program's tests.
+//!
+//! A request's way: `connections` decodes it, `pipeline` orders, logs and applies it, and `ensemble`
+//! replicates it. `wiring` gives each stage its thread.
 
-pub(crate) mod audit;
 pub(crate) mod config;
 pub(crate) mod warn;
 
-use anyhow::{Result, bail};
+mod admin;
+mod audit;
+mod auth;
+mod connections;
+mod ensemble;
+mod listener;
+mod metrics;
+mod pipeline;
+mod running;
+mod shared;
+mod socket;
+mod stage;
+mod test_server;
+mod threads;
+mod wiring;
 
-use config::Config;
-
-pub(crate) struct Server;
-
-#[derive(Clone)]
-pub(crate) struct Stopper;
-
-impl Server {
-    pub(crate) fn start(_: Config) -> Result<Self> {
-        bail!("the server is not built yet")
-    }
-
-    pub(crate) fn stopper(&self) -> Stopper {
-        Stopper
-    }
-
-    pub(crate) fn wait(self) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl Stopper {
-    pub(crate) fn stop(&self) {}
-}
+pub(crate) use running::{Server, Stopper};
+pub use test_server::TestServer;

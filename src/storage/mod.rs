@@ -34,3 +34,8 @@ pub use self::seed::{Seed, check_unchanged, lock, plant, planted, save_backup, s
 pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
 pub use self::store::{Sizes, Store, set_aside};
 pub use self::zookeeper::record_import;
+
+/// An entry's transactions, for `tree::Entry`. A change of members has them beside Raft's own data.
+pub fn payload(entry: &raft::eraftpb::Entry) -> &[u8] {
+    if entry.entry_type == raft::eraftpb::EntryType::EntryNormal { &entry.data } else { &entry.context }
+}

@@ -153,13 +153,23 @@ impl Loader {
         let Self { mut tree, summary, slots, mut child_tables, .. } = self;
         let summary = summary.ok_or(Malformed)?;
         require(slots.is_empty() && tree.nodes.get(NodeId::ROOT).is_some() && tree.digest == summary.digest)?;
+        require(tree.node(NodeId::ROOT).links().parent == NodeId::ROOT)?;
         // From the root down, so that a table left over proves a missing parent or a cycle.
         let mut parents = vec![NodeId::ROOT];
+        let mut attached = Vec::new();
         while let Some(parent) = parents.pop() {
             let table = child_tables.remove(&parent).ok_or(Malformed)?;
             parents.extend(table.iter().filter(|child| child_tables.contains_key(child)));
             let key = tree.child_tables.insert(table);
             tree.nodes.get_mut(parent).set_child_table(Some(key));
+            attached.push((parent, key));
+        }
+        for (parent, key) in attached.into_iter().rev() {
+            tree.child_tables[key].descendants += tree.child_tables[key].len();
+            let above = tree.node(tree.node(parent).links().parent).links().child_table();
+            if let Some(above) = above.filter(|_| parent != NodeId::ROOT) {
+                tree.child_tables[above].descendants += tree.child_tables[key].descendants;
+            }
         }
         require(child_tables.is_empty() && tree.find(path::CONFIG).is_some())?;
         (tree.zxid, tree.path_and_data_bytes) = (summary.zxid, summary.path_and_data_bytes);

@@ -25,6 +25,7 @@ use slab::Slab;
 pub use acls::AclList;
 pub use apply::{Diverged, Effect};
 pub use arena::NodeId;
+pub use children::widen;
 pub use entry::{Batch, Entry, EntryWriter, Item, Record, Source};
 pub use frozen::{Frozen, Loader};
 pub use node::{Meta, Node, NodeKind};
@@ -141,6 +142,10 @@ impl Tree {
         self.child_table(node).map_or(0, Children::len)
     }
 
+    pub fn descendant_count(&self, node: &Node) -> usize {
+        self.child_table(node).map_or(0, |children| children.descendants)
+    }
+
     pub fn acl(&self, node: &Node) -> &AclList {
         self.acls.get(node.links().acl)
     }
@@ -236,8 +241,21 @@ impl Tree {
             });
             let hash = self.name_hash(name.as_bytes());
             self.child_tables[key].insert(hash, id);
+            self.count_descendants(parent, 1);
         }
         id
+    }
+
+    fn count_descendants(&mut self, mut ancestor: NodeId, change: isize) {
+        loop {
+            let links = *self.node(ancestor).links();
+            let table = &mut self.child_tables[links.child_table().expect("an ancestor has children")];
+            table.descendants = table.descendants.wrapping_add_signed(change);
+            if ancestor == NodeId::ROOT {
+                return;
+            }
+            ancestor = links.parent;
+        }
     }
 
     /// Counts a new node in the digest and in the lists by kind.
@@ -245,10 +263,10 @@ impl Tree {
         self.digest = self.digest.wrapping_add(self.digest_of(self.node(id)));
         match self.node(id).meta().kind {
             NodeKind::Persistent => {}
-            NodeKind::Container | NodeKind::Ttl { .. } => drop(self.reapable.insert(id)),
+            NodeKind::Container | NodeKind::Ttl { .. } => _ = self.reapable.insert(id),
             NodeKind::Ephemeral { session } => {
                 self.ephemeral_count += 1;
-                self.sessions.entry(session).and_modify(|session| drop(session.ephemerals.insert(id)));
+                self.sessions.entry(session).and_modify(|session| _ = session.ephemerals.insert(id));
             }
         }
     }
@@ -261,15 +279,16 @@ impl Tree {
             self.path_and_data_bytes.wrapping_sub((path.len() + node.data_len()) as u64);
         match node.meta().kind {
             NodeKind::Persistent => {}
-            NodeKind::Container | NodeKind::Ttl { .. } => drop(self.reapable.remove(&id)),
+            NodeKind::Container | NodeKind::Ttl { .. } => _ = self.reapable.remove(&id),
             NodeKind::Ephemeral { session } => {
                 self.ephemeral_count -= 1;
-                self.sessions.entry(session).and_modify(|session| drop(session.ephemerals.remove(&id)));
+                self.sessions.entry(session).and_modify(|session| _ = session.ephemerals.remove(&id));
             }
         }
         let (parent, hash) = (node.links().parent, self.name_hash(node.name_bytes()));
         let key = self.node(parent).links().child_table().expect("a parent has a child table");
         self.child_tables[key].remove(hash, id);
+        self.count_descendants(parent, -1);
         if self.child_tables[key].len() == 0 {
             self.child_tables.remove(key);
             self.nodes.get_mut(parent).set_child_table(None);

@@ -16,6 +16,9 @@ fn create(path: &str, kind: NodeKind) -> Txn<'_> {
 type Contents = BTreeMap<String, (Option<Vec<u8>>, Stat, Vec<Acl>)>;
 
 fn contents(tree: &Tree) -> Contents {
+    for id in tree.subtree(NodeId::ROOT) {
+        assert_eq!(tree.descendant_count(tree.node(id)), tree.subtree(id).count() - 1);
+    }
     let describe =
         |node: &Node| (node.data().map(Vec::from), tree.stat(node), tree.acl(node).entries().to_vec());
     tree.subtree(NodeId::ROOT).map(|id| (tree.path_of(id), describe(tree.node(id)))).collect()

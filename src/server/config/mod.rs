@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::Address;
+pub use address::{Address, WILDCARD};
 pub use members::{Member, Membership, Role};
 pub use overload::{ConnectionThrottle, LargeRequests, RequestThrottle};
 
@@ -123,6 +123,11 @@ impl Config {
     /// standalone, unless `standaloneEnabled` is false.
     pub fn is_ensemble(&self) -> bool {
         self.members.members.len() > usize::from(self.standalone_enabled)
+    }
+
+    /// How often activity is reported and sessions are expired: small beside the shortest session.
+    pub fn upkeep_interval(&self) -> Duration {
+        (self.min_session_timeout / 20).clamp(Duration::from_millis(5), Duration::from_millis(200))
     }
 
     /// This server's own `server.N` line.

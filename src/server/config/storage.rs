@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::Config;
 use super::table::{Setting, Topic, setting};
 use super::value::{INT_MAX, Value};
+use crate::storage::{Folders, Options, Schedule, zookeeper};
 
 const LOCAL_DATA_DIR: &str = "./local/data";
 const RETAINED_SNAPSHOTS_MIN: i64 = 3;
@@ -87,4 +88,34 @@ fn finish(config: &mut Config) -> Result<()> {
     config.report("dataDir", config.data_dir.display().to_string());
     config.report("dataLogDir", config.data_log_dir.display().to_string());
     Ok(())
+}
+
+impl Config {
+    pub fn folders(&self) -> Folders {
+        Folders { data: self.data_dir.clone(), log: self.data_log_dir.clone() }
+    }
+
+    /// `options` with these settings laid over it.
+    pub fn storage_options(&self, mut options: Options) -> Options {
+        options.member = self.my_id.filter(|_| self.is_ensemble());
+        (options.force_sync, options.snap_count) = (self.force_sync, self.snap_count);
+        options.snap_log_bytes_max = self.snap_size_limit_bytes.unwrap_or(u64::MAX);
+        let retention = &mut options.retention;
+        retention.snapshots = self.autopurge_snap_retain_count.unwrap_or(retention.snapshots);
+        retention.schedule = match self.autopurge_interval {
+            None => Schedule::Always,
+            Some(interval) if interval.is_zero() => Schedule::Never,
+            Some(interval) => Schedule::EveryMs(interval.as_millis() as u64),
+        };
+        options
+    }
+
+    pub fn import_options(&self) -> zookeeper::Options {
+        zookeeper::Options {
+            trust_empty: self.snapshot_trust_empty,
+            emulate_353_ttl_nodes: self.emulate_353_ttl_nodes,
+            max_frame_bytes: self.max_frame_bytes,
+            ..zookeeper::Options::default()
+        }
+    }
 }

@@ -1,0 +1,73 @@
+//! Checks an ACL against identities, and checks a new ACL before it is stored.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::identities::same_secret;
+use super::{Identities, Scheme};
+use crate::protocol::{Acl, EncodedAcl, ErrorCode, Permissions};
+use crate::server::config::security::Security;
+use crate::tree::AclList;
+
+/// An `auth` entry grows with each identity held, so a small request could ask for a huge list.
+const EXPANDED_BYTES_MAX: usize = 4 << 20;
+
+/// Whether the ACL grants any one of the `wanted` permissions.
+#[inline]
+pub fn permits(security: &Security, acl: &AclList, wanted: Permissions, who: &Identities) -> bool {
+    acl.is_open()
+        || security.skip_acl
+        || who.is_super
+        || acl.entries().iter().any(|entry| entry.permissions.intersects(wanted) && names(entry, who))
+}
+
+fn names(entry: &Acl, who: &Identities) -> bool {
+    if entry.scheme == "ip" {
+        return network(&entry.id).is_some_and(|network| network.contains(&who.ip));
+    }
+    let matches = |scheme, id| same_secret(id, &entry.id) || (scheme, id) == (Scheme::Sasl, "super");
+    entry.is_for_anyone()
+        || who.proved().any(|(scheme, id)| scheme.name() == entry.scheme && matches(scheme, id))
+}
+
+/// The encoded list to store for the one that a client asked for.
+pub fn normalise<'a>(
+    security: &Security,
+    asked: EncodedAcl<'a>,
+    who: &Identities,
+) -> Result<Cow<'a, [u8]>, ErrorCode> {
+    if asked == EncodedAcl::OPEN {
+        return Ok(asked.0.into());
+    }
+    let (entries, mut seen, mut stored, mut expanded_bytes) =
+        (asked.entries(), HashSet::new(), Vec::new(), 0);
+    for entry in entries.iter().filter(|&entry| seen.insert(entry)) {
+        let before = stored.len();
+        if entry.scheme == "auth" {
+            stored.extend(who.proved().map(|(scheme, id)| Acl::new(entry.permissions, scheme.name(), id)));
+            expanded_bytes += stored[before..].iter().map(|entry| entry.id.len()).sum::<usize>();
+        } else if is_valid(security, entry) {
+            stored.push(entry.clone());
+        }
+        if stored.len() == before || expanded_bytes > EXPANDED_BYTES_MAX {
+            return Err(ErrorCode::InvalidAcl);
+        }
+    }
+    if stored.is_empty() { Err(ErrorCode::InvalidAcl) } else { Ok(Acl::encode_list(&stored).into()) }
+}
+
+fn is_valid(security: &Security, entry: &Acl) -> bool {
+    match entry.scheme.as_str() {
+        "world" => entry.is_for_anyone(),
+        "digest" => security.digest_enabled && entry.id.trim_end_matches(':').split(':').count() == 2,
+        "ip" => network(&entry.id).is_some(),
+        _ => false,
+    }
+}
+
+fn network(id: &str) -> Option<IpNet> {
+    id.parse().ok().or_else(|| id.parse::<IpAddr>().ok().map(IpNet::from))
+}

@@ -1,0 +1,9 @@
+//! Who a connection is, and what an ACL lets it do.
+//!
+//! Knows nothing about: sockets, the pipeline.
+
+mod acl;
+mod identities;
+
+pub use acl::{normalise, permits};
+pub use identities::{Identities, Scheme};

@@ -1,0 +1,126 @@
+//! Counts the requests in flight. Refusing to read past these limits is what bounds every queue behind.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+/// Request bytes in flight: for all loops together, and for one connection.
+const TOTAL_BYTES_MAX: usize = 64 << 20;
+const CONNECTION_BYTES_MAX: usize = 8 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    count: usize,
+    bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, other: Self) {
+        (self.count, self.bytes) = (self.count + other.count, self.bytes + other.bytes);
+    }
+
+    fn subtract(&mut self, other: Self) {
+        (self.count, self.bytes) = (self.count - other.count, self.bytes - other.bytes);
+    }
+}
+
+/// One poll loop's share of the limits.
+#[derive(Default)]
+pub struct Budget {
+    limit: Load,
+    in_flight: Load,
+    /// The part of `in_flight` that waits for its own clients to read, and so must not hold others back.
+    stuck: Load,
+    /// Bytes of large requests that have been answered, until the loop hands them back.
+    pub large_bytes_released: usize,
+}
+
+impl Budget {
+    pub fn set_limit(&mut self, outstanding_limit: usize, poll_loops: usize) {
+        self.limit =
+            Load { count: outstanding_limit.div_ceil(poll_loops), bytes: TOTAL_BYTES_MAX / poll_loops };
+    }
+
+    pub fn outstanding(&self) -> usize {
+        self.in_flight.count
+    }
+
+    /// A connection with nothing in flight always has room, so others cannot starve it.
+    #[inline]
+    pub fn has_room_for(&self, connection: &InFlight) -> bool {
+        connection.is_empty()
+            || (self.in_flight.count - self.stuck.count < self.limit.count
+                && self.in_flight.bytes - self.stuck.bytes < self.limit.bytes
+                && connection.load.bytes < CONNECTION_BYTES_MAX)
+    }
+}
+
+/// Requests that arrived together. Their bytes are released with the last of them.
+struct Run {
+    load: Load,
+    large_bytes: usize,
+    arrived: Instant,
+}
+
+/// One connection's unanswered requests, oldest first.
+#[derive(Default)]
+pub struct InFlight {
+    runs: VecDeque<Run>,
+    load: Load,
+    is_stuck: bool,
+}
+
+impl InFlight {
+    pub fn len(&self) -> usize {
+        self.load.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn admit(&mut self, bytes: usize, is_large: bool, arrived: Instant, budget: &mut Budget) {
+        let load = Load { count: 1, bytes };
+        match self.runs.back_mut() {
+            Some(run) if run.arrived == arrived && !is_large && run.large_bytes == 0 => run.load.add(load),
+            _ => self.runs.push_back(Run { load, large_bytes: if is_large { bytes } else { 0 }, arrived }),
+        }
+        self.account(budget, |total| total.add(load));
+    }
+
+    /// Reports how many of the `answered` arrived at each time.
+    pub fn complete(&mut self, answered: u32, budget: &mut Budget, mut report: impl FnMut(u32, Instant)) {
+        let mut left = answered as usize;
+        while let Some(run) = self.runs.front_mut().filter(|_| left > 0) {
+            let count = left.min(run.load.count);
+            let done = if count == run.load.count { run.load } else { Load { count, bytes: 0 } };
+            report(count as u32, run.arrived);
+            run.load.subtract(done);
+            if let Some(run) = self.runs.pop_front_if(|run| run.load.count == 0) {
+                budget.large_bytes_released += run.large_bytes;
+            }
+            self.account(budget, |total| total.subtract(done));
+            left -= count;
+        }
+        if self.runs.is_empty() {
+            self.runs.shrink_to(4);
+        }
+    }
+
+    pub fn set_stuck(&mut self, is_stuck: bool, budget: &mut Budget) {
+        match (std::mem::replace(&mut self.is_stuck, is_stuck), is_stuck) {
+            (false, true) => budget.stuck.add(self.load),
+            (true, false) => budget.stuck.subtract(self.load),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn account(&mut self, budget: &mut Budget, change: impl Fn(&mut Load)) {
+        change(&mut self.load);
+        change(&mut budget.in_flight);
+        if self.is_stuck {
+            change(&mut budget.stuck);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A connection's first frame, which opens or resumes a session.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::connection::{Connection, Phase};
+use super::gate::Handshake;
+use super::intake::Intake;
+use crate::protocol::{ConnectReply, ConnectRequest, Reader};
+use crate::server::pipeline::{CloseReason, Op, SessionClaim, ToFinal};
+use crate::server::socket::Socket;
+
+/// Unguessable bits, for session ids and passwords.
+pub type Entropy = Box<dyn FnMut() -> u64 + Send>;
+
+impl<S: Socket> Connection<S> {
+    pub(super) fn handshake(
+        &mut self,
+        intake: &mut Intake,
+        frame: &[u8],
+        now: Instant,
+    ) -> Result<(), CloseReason> {
+        let request = ConnectRequest::decode(&mut Reader::new(frame)).or(Err(CloseReason::Malformed))?;
+        let (shared, read_only) = (intake.shared.clone(), intake.service.is_read_only());
+        let (config, is_new_session) = (&shared.config, request.session == 0);
+        shared.metrics.connection_request_count.add(1);
+        shared.metrics.connection_revalidate_count.add((!is_new_session).into());
+
+        let (session, password) = match request.session {
+            0 => intake.mint_session(),
+            // A password of another length matches no session.
+            session => (session, request.password.try_into().unwrap_or_else(|_| intake.mint_session().1)),
+        };
+        let is_local = match is_new_session {
+            true => read_only || (config.local_sessions_enabled && config.is_ensemble()),
+            false => shared.local_sessions.lock().is_claimed_by(session, &password, now),
+        };
+        if !intake.takes_sessions() || (read_only && !(is_local && request.read_only == Some(true))) {
+            return Err(CloseReason::NotServing);
+        }
+        let (kind, op) = match (is_new_session, is_local) {
+            (true, false) => (Handshake::Global, Op::OpenSession),
+            (true, true) => (Handshake::Local, Op::GreetLocal),
+            (false, false) => (Handshake::Resume, Op::ResumeSession),
+            (false, true) => (Handshake::Resume, Op::GreetLocal),
+        };
+        let draw = intake.draw_fraction();
+        if !shared.gate.take_token(&intake.limits.connection_throttle, kind, draw, now) {
+            shared.metrics.connection_rejected.add(1);
+            return Err(CloseReason::ConnectionThrottled);
+        }
+        // Any other handshake is answered in the log's order, when this member has caught up with its client.
+        if is_local && request.last_zxid_seen > shared.zxid.load(SeqCst) {
+            return Err(CloseReason::ClientAhead);
+        }
+        if is_local {
+            shared.local_sessions.lock().attach(session, password, self.id, now);
+        }
+
+        let asked = Duration::from_millis(request.timeout_ms.max(0) as u64);
+        let timeout_ms =
+            asked.clamp(config.min_session_timeout, config.max_session_timeout).as_millis() as i32;
+        let client = Arc::make_mut(&mut self.client);
+        (client.session, client.timeout_ms, client.is_local) = (session, timeout_ms, is_local);
+        self.phase = Phase::Opening { is_new_session };
+        self.liveness.start_session(now);
+        let greeting =
+            ConnectReply { timeout_ms, session, password, read_only: request.read_only.map(|_| read_only) };
+        shared.send(ToFinal::Opened(self.client.clone(), greeting));
+        self.submit(
+            intake,
+            0,
+            op,
+            &SessionClaim { last_zxid_seen: request.last_zxid_seen, password }.encode(),
+            now,
+        )
+    }
+}
+
+impl Intake {
+    /// As in ZooKeeper an id starts with its member's. The rest is random, so no clock can repeat one.
+    fn mint_session(&mut self) -> (i64, [u8; 16]) {
+        let member = self.shared.config.my_id.unwrap_or(1) << 56;
+        let password = u128::from((self.entropy)()) << 64 | u128::from((self.entropy)());
+        ((member | (self.entropy)() >> 8 | 1) as i64, password.to_be_bytes())
+    }
+
+    fn draw_fraction(&mut self) -> f64 {
+        f64::from((self.entropy)() as u32) / 2f64.powi(32)
+    }
+}

@@ -1,0 +1,223 @@
+//! Sorts decoded requests into the batches that leave the poll loop.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Entropy;
+use super::admission::Budget;
+use super::connection::{Connection, Phase};
+use crate::protocol::{ErrorCode, OpCode, Put, Reader, Request, RequestHeader};
+use crate::server::metrics::Traffic;
+use crate::server::pipeline::{CloseReason, Op, Pending, Requests, SessionClaim, ToFinal, ToThrottle};
+use crate::server::shared::{Limits, Mode, Service, Shared};
+use crate::server::socket::Socket;
+
+/// A full batch leaves before the turn ends, so that the next stage works while this one reads.
+const BATCH_REQUESTS: usize = 256;
+const BATCH_BYTES: usize = 512 << 10;
+
+/// What the connections of one poll loop have in common.
+pub struct Intake {
+    pub shared: Arc<Shared>,
+    pub limits: Limits,
+    pub service: Service,
+    pub is_draining: bool,
+    pub budget: Budget,
+    pub entropy: Entropy,
+    /// Since the end of the last turn.
+    pub traffic: Traffic,
+    /// Sessions whose last activity had not been reported when their connection closed.
+    pub departed: Vec<i64>,
+    for_final: Requests,
+    for_throttle: Requests,
+}
+
+impl Intake {
+    pub fn new(shared: Arc<Shared>, entropy: Entropy) -> Self {
+        let (budget, traffic, departed, for_final, for_throttle) = Default::default();
+        let (limits, service, is_draining) = (shared.limits(), Service::None, false);
+        let mut intake = Self {
+            shared,
+            limits,
+            service,
+            is_draining,
+            budget,
+            entropy,
+            traffic,
+            departed,
+            for_final,
+            for_throttle,
+        };
+        intake.adopt_limits();
+        intake
+    }
+
+    pub fn takes_sessions(&self) -> bool {
+        self.service != Service::None
+            && (self.shared.config.leader_serves || self.service != Service::Serving(Mode::Leader))
+    }
+
+    pub fn send_if_full(&mut self, now: Instant) {
+        let is_full = |batch: &Requests| batch.len() >= BATCH_REQUESTS || batch.body_bytes() >= BATCH_BYTES;
+        if is_full(&self.for_final) || is_full(&self.for_throttle) {
+            self.send(now);
+        }
+    }
+
+    /// Reads go first, so that Final has them before any later write of theirs comes round.
+    pub fn send(&mut self, arrived: Instant) {
+        self.shared.send_requests(self.for_final.take(), ToFinal::Reads);
+        self.shared
+            .send_requests(self.for_throttle.take(), |requests| ToThrottle::Requests { requests, arrived });
+    }
+
+    pub fn end_turn(&mut self, poll_loop: usize) {
+        self.shared.gate.release_large(mem::take(&mut self.budget.large_bytes_released));
+        self.adopt_limits();
+        let mut published = self.shared.metrics.loops[poll_loop].lock();
+        published.traffic.merge(&mem::take(&mut self.traffic));
+        published.outstanding = self.budget.outstanding();
+    }
+
+    /// Gives back what a closed connection held.
+    pub fn release<S: Socket>(&mut self, connection: &mut Connection<S>) {
+        connection.in_flight.complete(u32::MAX, &mut self.budget, |_, _| {});
+        let client = &connection.client;
+        if client.is_local {
+            let deadline = connection.liveness.last_heard() + client.timeout();
+            self.shared.local_sessions.lock().detach(client.session, connection.id, deadline);
+        } else if connection.has_news_for_leader() {
+            self.departed.push(client.session);
+        }
+    }
+
+    fn adopt_limits(&mut self) {
+        self.limits = self.shared.limits();
+        self.budget.set_limit(self.limits.global_outstanding_limit, self.shared.config.poll_loops);
+    }
+}
+
+impl<S: Socket> Connection<S> {
+    #[inline]
+    pub(super) fn request(
+        &mut self,
+        intake: &mut Intake,
+        frame: &[u8],
+        now: Instant,
+    ) -> Result<(), CloseReason> {
+        let mut reader = Reader::new(frame);
+        let RequestHeader { xid, opcode } =
+            RequestHeader::decode(&mut reader).or(Err(CloseReason::Malformed))?;
+        let body = reader.rest();
+        let op = match OpCode::from_wire(opcode) {
+            None | Some(OpCode::Check) => {
+                let then_close = Some(CloseReason::UnknownOperation);
+                Op::Answered { error: Some(ErrorCode::Unimplemented), zxid: Some(-1), then_close }
+            }
+            Some(opcode @ (OpCode::Auth | OpCode::Sasl)) => {
+                return self.authenticate(intake, xid, opcode, body, now);
+            }
+            Some(OpCode::CloseSession) if self.client.is_local => {
+                intake.shared.local_sessions.lock().take(self.client.session, self.id);
+                Op::Read(OpCode::CloseSession)
+            }
+            Some(opcode) if !opcode.is_write() => Op::Read(opcode),
+            Some(_) if intake.service.is_read_only() => Op::refusal(ErrorCode::NotReadOnly),
+            Some(opcode) => {
+                if self.client.is_local && intake.shared.config.local_sessions_upgrading_enabled {
+                    self.upgrade_if_needed(intake, opcode, body, now)?;
+                }
+                Op::Write(opcode)
+            }
+        };
+        self.submit(intake, xid, op, if matches!(op, Op::Answered { .. }) { &[] } else { body }, now)
+    }
+
+    #[inline]
+    pub(super) fn submit(
+        &mut self,
+        intake: &mut Intake,
+        xid: i32,
+        op: Op,
+        body: &[u8],
+        now: Instant,
+    ) -> Result<(), CloseReason> {
+        let large = &intake.limits.large_requests;
+        let is_large = large.threshold_bytes.is_some_and(|threshold| body.len() > threshold);
+        if is_large && !intake.shared.gate.reserve_large(body.len(), large.max_bytes) {
+            intake.shared.metrics.large_requests_rejected.add(1);
+            return Err(CloseReason::LargeRequestBudget);
+        }
+        self.in_flight.admit(body.len(), is_large, now, &mut intake.budget);
+        let batch = if op.is_write() || intake.limits.throttles() {
+            &mut intake.for_throttle
+        } else {
+            &mut intake.for_final
+        };
+        batch.push(&self.client, Pending { number: self.next_number, xid, op, body });
+        self.next_number = self.next_number.wrapping_add(1);
+        if op.is_last() {
+            self.phase = Phase::Finishing;
+        }
+        Ok(())
+    }
+
+    /// Later requests carry the new identities, and earlier ones keep theirs.
+    fn authenticate(
+        &mut self,
+        intake: &mut Intake,
+        xid: i32,
+        opcode: OpCode,
+        body: &[u8],
+        now: Instant,
+    ) -> Result<(), CloseReason> {
+        let mut reply = Vec::new();
+        let outcome = match Request::decode(opcode, &mut Reader::new(body)).or(Err(CloseReason::Malformed))? {
+            Request::Auth { scheme, credentials } => {
+                let identities = &mut Arc::make_mut(&mut self.client).identities;
+                identities.authenticate(&intake.shared.config.security, &scheme, credentials)
+            }
+            // As a ZooKeeper without a JAAS file answers.
+            _ => {
+                reply.put_nullable_bytes(None);
+                Ok(())
+            }
+        };
+        intake.shared.metrics.auth_failed_count.add(outcome.is_err().into());
+        let then_close = outcome.is_err().then_some(CloseReason::AuthFailed);
+        self.submit(
+            intake,
+            xid,
+            Op::Answered { error: outcome.err(), zxid: Some(0), then_close },
+            &reply,
+            now,
+        )
+    }
+
+    /// A local session becomes global just ahead of its first ephemeral node.
+    fn upgrade_if_needed(
+        &mut self,
+        intake: &mut Intake,
+        opcode: OpCode,
+        body: &[u8],
+        now: Instant,
+    ) -> Result<(), CloseReason> {
+        if !Request::decode(opcode, &mut Reader::new(body)).is_ok_and(|request| creates_ephemeral(&request)) {
+            return Ok(());
+        }
+        let password = intake.shared.local_sessions.lock().take(self.client.session, self.id);
+        let claim = SessionClaim { last_zxid_seen: 0, password: password.ok_or(CloseReason::SessionMoved)? };
+        Arc::make_mut(&mut self.client).is_local = false;
+        self.liveness.start_session(now);
+        self.submit(intake, 0, Op::OpenSession, &claim.encode(), now)
+    }
+}
+
+fn creates_ephemeral(request: &Request) -> bool {
+    match request {
+        Request::Create(create) => create.mode().is_some_and(|mode| mode.is_ephemeral()),
+        Request::Multi(parts) => parts.iter().any(creates_ephemeral),
+        _ => false,
+    }
+}

@@ -1,0 +1,121 @@
+//! A listening socket in a poll loop, which rests instead of spinning when descriptors run out.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use polling::{Event, PollMode, Poller};
+use socket2::{Domain, Type};
+
+use super::config::Address;
+use super::warn::warn_limited;
+
+/// The system lowers it to its own maximum.
+const DEFAULT_BACKLOG: i32 = 65_535;
+const ACCEPTS_PER_TURN: usize = 64;
+const REST: Duration = Duration::from_millis(100);
+
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    watcher: Option<(Arc<Poller>, usize)>,
+    resume_at: Option<Instant>,
+}
+
+impl Listener {
+    /// As in Java, the wildcard covers IPv6 too where the machine has it.
+    pub fn bind(address: &Address, backlog: Option<i32>) -> io::Result<Self> {
+        let candidates: Vec<SocketAddr> = match address.is_wildcard() {
+            true => vec![
+                (Ipv6Addr::UNSPECIFIED, address.port).into(),
+                (Ipv4Addr::UNSPECIFIED, address.port).into(),
+            ],
+            false => address.to_socket_addrs()?.collect(),
+        };
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        // Java prefers IPv4 for a name that has both.
+        let (preferred, others) =
+            candidates.iter().partition::<Vec<_>, _>(|it| it.is_ipv4() != address.is_wildcard());
+        for &candidate in preferred.into_iter().chain(others) {
+            outcome = listen(candidate, backlog.unwrap_or(DEFAULT_BACKLOG));
+            if outcome.as_ref().map_or_else(|error| error.kind() == ErrorKind::AddrInUse, |_| true) {
+                break;
+            }
+        }
+        let socket = outcome?;
+        Ok(Self { address: socket.local_addr()?, socket, watcher: None, resume_at: None })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn watched_by(mut self, poller: &Arc<Poller>, key: usize) -> io::Result<Self> {
+        // SAFETY: `drop` deletes the socket from the poller before it is closed.
+        unsafe { poller.add_with_mode(&self.socket, Event::readable(key), PollMode::Level)? };
+        self.watcher = Some((poller.clone(), key));
+        Ok(self)
+    }
+
+    /// Hands over non-blocking sockets that send without delay.
+    pub fn accept_some(&mut self, now: Instant, mut take: impl FnMut(TcpStream, SocketAddr)) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.socket.accept() {
+                Ok((socket, peer))
+                    if socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).is_ok() =>
+                {
+                    take(socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+                }
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
+                Err(error) => {
+                    warn_limited!(
+                        "cannot accept a connection on {}, which waits meanwhile: {error}",
+                        self.address
+                    );
+                    self.resume_at = Some(now + REST);
+                    return self.set_watched(false);
+                }
+            }
+        }
+    }
+
+    pub fn resume_at(&self) -> Option<Instant> {
+        self.resume_at
+    }
+
+    pub fn resume_if_due(&mut self, now: Instant) {
+        if self.resume_at.take_if(|at| now >= *at).is_some() {
+            self.set_watched(true);
+        }
+    }
+
+    fn set_watched(&self, readable: bool) {
+        if let Some((poller, key)) = &self.watcher {
+            poller.modify_with_mode(&self.socket, Event::new(*key, readable, false), PollMode::Level).ok();
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some((poller, _)) = &self.watcher {
+            poller.delete(&self.socket).ok();
+        }
+    }
+}
+
+fn listen(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(backlog)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,79 @@
+//! Decides what clients can get from this server, from who leads and how far Final has applied.
+
+use std::time::{Duration, Instant};
+
+use log::info;
+
+use super::rounds::Rounds;
+use crate::server::config::Config;
+use crate::server::connections::ToLoop;
+use crate::server::ensemble::Leadership;
+use crate::server::shared::{Mode, Service, Shared};
+
+/// As in ZooKeeper, read-only mode waits for at least this long an election.
+const READ_ONLY_DELAY_MIN: Duration = Duration::from_secs(2);
+
+pub struct Availability {
+    /// How long clients are kept without a leader.
+    patience: Duration,
+    may_be_read_only: bool,
+    leadership: Leadership,
+    /// The round that shows this member to be level with the present leader.
+    proof: Option<u64>,
+    give_up_at: Option<Instant>,
+    published: Service,
+}
+
+impl Availability {
+    pub fn new(config: &Config) -> Self {
+        let may_be_read_only = config.read_only_mode_enabled && config.is_ensemble();
+        let patience =
+            if may_be_read_only { config.tick.max(READ_ONLY_DELAY_MIN) } else { config.sync_limit };
+        let (leadership, proof, give_up_at) = Default::default();
+        Self { patience, may_be_read_only, leadership, proof, give_up_at, published: Service::None }
+    }
+
+    pub fn follow(&mut self, leadership: Leadership, rounds: &mut Rounds, now: Instant) {
+        (self.leadership, self.proof) = (leadership, leadership.leader.map(|_| rounds.want_next()));
+        rounds.ask_again();
+        self.give_up_at.get_or_insert(now + self.patience);
+    }
+
+    pub fn publish(&mut self, shared: &Shared, rounds: &Rounds, now: Instant) {
+        let is_level = self.proof.is_some_and(|round| rounds.is_current(round));
+        let has_given_up = self.give_up_at.take_if(|at| is_level || now >= *at).is_some();
+        let service = match self.published {
+            _ if is_level => Service::Serving(self.mode(&shared.config)),
+            _ if has_given_up && self.may_be_read_only => Service::Serving(Mode::ReadOnly),
+            _ if has_given_up => Service::None,
+            Service::Serving(mode) if mode != Mode::ReadOnly => Service::Electing,
+            unchanged => unchanged,
+        };
+        if service == self.published {
+            return;
+        }
+        match service {
+            Service::Serving(mode) => {
+                info!("serving as {}, at zxid {:#x}", mode.name(), shared.tree.read().zxid())
+            }
+            Service::Electing => shared.metrics.looking_count.add(1),
+            Service::None => info!("not serving: no leader for {} ms", self.patience.as_millis()),
+        }
+        self.published = service;
+        *shared.service.lock() = service;
+        shared.send_loops(|| ToLoop::Service(service));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.give_up_at
+    }
+
+    fn mode(&self, config: &Config) -> Mode {
+        match self.leadership {
+            _ if !config.is_ensemble() => Mode::Standalone,
+            leadership if leadership.is_mine() => Mode::Leader,
+            Leadership { is_voter: true, .. } => Mode::Follower,
+            Leadership { is_voter: false, .. } => Mode::Observer,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Serves this member's clients: decides when each request's turn has come.
+//!
+//! A read is answered once all before it on its connection are, and before the next write is applied. So it
+//! sees its session's earlier writes and none of its later ones, and never waits for another client's flush.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::listings::Listings;
+use super::outlets::{Outlets, Waiting};
+use super::rounds::Rounds;
+use super::watches::Watches;
+use crate::protocol::{ConnectReply, OpCode};
+use crate::server::pipeline::{CloseReason, ConnectionId, Op, Pending, Requests};
+use crate::server::shared::Shared;
+use crate::tree::Tree;
+
+pub struct Desk {
+    pub shared: Arc<Shared>,
+    pub outlets: Outlets,
+    pub watches: Watches,
+    pub listings: Listings,
+    pub rounds: Rounds,
+    /// The results of the transaction being applied, which follow its events.
+    pub results: Vec<u8>,
+    by_session: HashMap<i64, ConnectionId, ahash::RandomState>,
+    awaiting_round: Vec<ConnectionId>,
+}
+
+impl Desk {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let (watches, listings, rounds, results, by_session, awaiting_round) = Default::default();
+        let outlets = Outlets::new(shared.config.poll_loops);
+        Self { shared, outlets, watches, listings, rounds, results, by_session, awaiting_round }
+    }
+
+    pub fn take_reads(&mut self, tree: &Tree, reads: &Requests) {
+        let linearizable = self.shared.config.linearizable_reads && !self.shared.service().is_read_only();
+        for (client, run) in reads.runs() {
+            let connection = client.connection;
+            for request in run {
+                let Some(outlet) = self.outlets.get(connection) else {
+                    self.shared.metrics.stale_replies.add(1);
+                    continue;
+                };
+                let needs_round = linearizable && matches!(request.op, Op::Read(op) if op != OpCode::Ping);
+                if request.number == outlet.next && !needs_round && !outlet.must_pause() {
+                    self.answer(tree, client, request);
+                    continue;
+                }
+                let Pending { number, xid, op, body } = request;
+                let round = if needs_round { self.rounds.want_next() } else { 0 };
+                // Almost always the end: only a change to the throttle lets one read overtake another.
+                let is_earlier = |waiting: &Waiting| number.wrapping_sub(waiting.number) as i32 > 0;
+                let place = outlet.waiting.iter().rposition(is_earlier).map_or(0, |earlier| earlier + 1);
+                outlet.waiting.insert(
+                    place,
+                    Waiting { client: client.clone(), number, xid, op, body: body.into(), round },
+                );
+            }
+            self.serve_waiting(tree, connection);
+        }
+    }
+
+    pub fn serve_waiting(&mut self, tree: &Tree, connection: ConnectionId) {
+        self.serve(tree, connection, false);
+    }
+
+    /// Serves the reads that waited for a round.
+    pub fn serve_current(&mut self, tree: &Tree) {
+        for connection in mem::take(&mut self.awaiting_round) {
+            self.serve_waiting(tree, connection);
+        }
+    }
+
+    /// Answers all that precedes this write, whatever held it back, and says whether the write is next.
+    pub fn make_way_for(&mut self, tree: &Tree, connection: ConnectionId, number: u32) -> bool {
+        self.serve(tree, connection, true);
+        match self.outlets.get(connection) {
+            Some(outlet) if outlet.next == number => return true,
+            // Only a dropped request leaves a gap.
+            Some(_) => self.close(connection, CloseReason::StaleRequest),
+            None => self.shared.metrics.stale_replies.add(1),
+        }
+        false
+    }
+
+    /// Grants the handshake. A session has one connection, so any other that it has here is closed.
+    pub fn greet(&mut self, connection: ConnectionId) {
+        let Some(outlet) = self.outlets.get(connection) else { return };
+        // A local session that became global was greeted long ago.
+        let Some(greeting) = outlet.greeting.take() else {
+            return self.outlets.complete_silently(connection);
+        };
+        self.close_session(greeting.session, CloseReason::SessionMoved);
+        self.by_session.insert(greeting.session, connection);
+        self.outlets.emit(connection, 1, |body| greeting.encode(body.out));
+    }
+
+    pub fn greet_as_expired(&mut self, connection: ConnectionId, greeting: ConnectReply) {
+        let expired = ConnectReply { read_only: greeting.read_only, ..ConnectReply::default() };
+        self.outlets.emit(connection, 1, |body| expired.encode(body.out));
+        self.close(connection, CloseReason::SessionExpired);
+    }
+
+    pub fn close_session(&mut self, session: i64, reason: CloseReason) {
+        if let Some(&connection) = self.by_session.get(&session) {
+            self.close(connection, reason);
+        }
+    }
+
+    pub fn close(&mut self, connection: ConnectionId, reason: CloseReason) {
+        self.outlets.send_close(connection, reason);
+        self.forget(connection);
+    }
+
+    pub fn forget(&mut self, connection: ConnectionId) {
+        let Some(outlet) = self.outlets.remove(connection) else { return };
+        self.watches.remove_all(connection.place());
+        if self.by_session.get(&outlet.client.session) == Some(&connection) {
+            self.by_session.remove(&outlet.client.session);
+        }
+    }
+
+    /// Closes every connection, and drops all that was derived from the old tree.
+    pub fn start_afresh(&mut self, reason: CloseReason) {
+        self.outlets.connections().into_iter().for_each(|connection| self.close(connection, reason));
+        self.listings = Listings::default();
+    }
+
+    pub fn end_turn(&mut self, now: Instant) {
+        self.listings.expire(now);
+        self.shared.metrics.watch_count.set(self.watches.count() as u64);
+        self.outlets.send_replies(&self.shared);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.rounds.deadline(), self.listings.deadline()].into_iter().flatten().min()
+    }
+
+    fn serve(&mut self, tree: &Tree, connection: ConnectionId, forced: bool) {
+        while let Some(outlet) = self.outlets.get(connection)
+            && let Some(round) =
+                outlet.waiting.front().filter(|it| it.number == outlet.next).map(|it| it.round)
+        {
+            if !forced && !self.rounds.is_current(round) {
+                return self.awaiting_round.push(connection);
+            }
+            let Some(waiting) =
+                (forced || !outlet.must_pause()).then(|| outlet.waiting.pop_front()).flatten()
+            else {
+                return;
+            };
+            if outlet.waiting.is_empty() {
+                outlet.waiting.shrink_to(32);
+            }
+            let Waiting { number, xid, op, .. } = waiting;
+            self.answer(tree, &waiting.client, Pending { number, xid, op, body: &waiting.body });
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What the two poll loops need from a socket, so that a simulator can stand in for the network.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::sync::Arc;
+
+use polling::{Event, PollMode, Poller};
+
+use crate::net::stream::Stream;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interest {
+    pub read: bool,
+    pub write: bool,
+}
+
+impl Interest {
+    pub const READ: Self = Self { read: true, write: false };
+}
+
+/// Non-blocking, with level-triggered readiness. Dropping it closes it.
+pub trait Socket: Read + Write {
+    /// From now on, readiness of these kinds is reported under `key`.
+    fn set_interest(&mut self, key: usize, interest: Interest) -> io::Result<()>;
+
+    /// Whether `read` has more than readiness will report.
+    fn has_buffered_input(&self) -> bool {
+        false
+    }
+
+    /// Whether bytes that `write` took still wait for a `flush`.
+    fn wants_write(&self) -> bool {
+        false
+    }
+}
+
+pub struct PolledStream {
+    stream: Stream,
+    poller: Arc<Poller>,
+    registered: Option<Interest>,
+}
+
+impl PolledStream {
+    pub fn new(stream: Stream, poller: &Arc<Poller>) -> Self {
+        Self { stream, poller: poller.clone(), registered: None }
+    }
+}
+
+impl Socket for PolledStream {
+    #[inline]
+    fn set_interest(&mut self, key: usize, interest: Interest) -> io::Result<()> {
+        let event = || Event::new(key, interest.read, interest.write);
+        match self.registered.replace(interest) {
+            Some(registered) if registered == interest => Ok(()),
+            Some(_) => self.poller.modify_with_mode(self.stream.socket(), event(), PollMode::Level),
+            // SAFETY: `drop` deletes the socket from the poller before it is closed.
+            None => unsafe { self.poller.add_with_mode(self.stream.socket(), event(), PollMode::Level) },
+        }
+    }
+
+    fn has_buffered_input(&self) -> bool {
+        self.stream.has_buffered_input()
+    }
+
+    fn wants_write(&self) -> bool {
+        self.stream.wants_write()
+    }
+}
+
+impl Drop for PolledStream {
+    fn drop(&mut self) {
+        self.stream.notify_close();
+        if self.registered.is_some() {
+            self.poller.delete(self.stream.socket()).ok();
+        }
+    }
+}
+
+impl Read for PolledStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer)
+    }
+}
+
+impl Write for PolledStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
+        self.stream.write_vectored(slices)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}
+
+/// Reads once. `Ok(None)` is the end of the stream, and an empty slice means that nothing was there.
+pub fn read_some<'a>(socket: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
+    match socket.read(buffer) {
+        Ok(0) => Ok(None),
+        Ok(count) => Ok(Some(&buffer[..count])),
+        Err(error) if is_transient(&error) => Ok(Some(&[])),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}

@@ -1,0 +1,154 @@
+//! Starts a server's threads, and joins them up with channels.
+
+use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use log::info;
+
+use super::admin::Admin;
+use super::config::Config;
+use super::connections::poll_loop::{LoopInput, PollLoop};
+use super::ensemble::Transfers;
+use super::ensemble::peer_loop::{self, PeerInput};
+use super::listener::Listener;
+use super::pipeline::final_stage::Final;
+use super::pipeline::prep::Prep;
+use super::pipeline::sync::{Chores, Snapshots, Sync};
+use super::pipeline::throttle::Throttle;
+use super::shared::Shared;
+use super::stage::{Mail, Now, Post, Stage};
+use super::threads::{self, PolledInbox, PolledSender, random};
+use crate::storage::{self, Disk, RealDisk};
+
+/// What the thread that watches over a server hears.
+pub enum Report {
+    StopAsked,
+    Failed(anyhow::Error),
+}
+
+/// A running server's threads.
+pub struct Wiring {
+    pub shared: Arc<Shared>,
+    pub client_address: Option<SocketAddr>,
+    pub loops: Vec<PolledSender<LoopInput>>,
+    /// Tells every thread to stop.
+    pub stop: Box<dyn Fn() + Send>,
+    /// Disconnects once every thread has ended.
+    pub all_ended: Receiver<()>,
+}
+
+#[derive(Clone)]
+struct Spawner {
+    reports: Sender<Report>,
+    _alive: Sender<()>,
+}
+
+impl Spawner {
+    /// An error or a panic in any thread takes the whole server down.
+    fn spawn(&self, name: &'static str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let spawner = self.clone();
+        let watched = move || {
+            let outcome = catch_unwind(AssertUnwindSafe(body));
+            if let Err(error) =
+                outcome.unwrap_or_else(|_| Err(anyhow!("the {name} thread panicked, which is a bug")))
+            {
+                spawner.reports.send(Report::Failed(error)).ok();
+            }
+            drop(spawner);
+        };
+        thread::Builder::new().name(name.into()).spawn(watched).map(drop).context("cannot start a thread")
+    }
+
+    fn stage<S: Stage<Input: Send> + Send + 'static>(
+        &self,
+        stage: S,
+        inbox: Receiver<Option<S::Input>>,
+    ) -> Result<()> {
+        self.spawn(S::NAME, move || threads::run(stage, &inbox))
+    }
+}
+
+/// Declares a channel for each stage, and gives the post that feeds them and the call that stops them.
+macro_rules! channels {
+    ($loops:expr, $links:expr; $($recipient:ident => $inbox:ident),+; $post:ident, $stop:ident) => {
+        $(let $inbox = unbounded();)+
+        let $post: Post = {
+            let (loops, links, $($inbox),+) = ($loops.clone(), $links.clone(), $($inbox.0.clone()),+);
+            Box::new(move |mail| match mail {
+                Mail::Loop(index, message) => loops[index].send(LoopInput::Mail(message)),
+                Mail::Links(message) => links.send(PeerInput::Links(message)),
+                $(Mail::$recipient(message) => drop($inbox.send(Some(message))),)+
+            })
+        };
+        let $stop = {
+            let (loops, links, $($inbox),+) = ($loops.clone(), $links.clone(), $($inbox.0),+);
+            Box::new(move || {
+                loops.iter().for_each(PolledSender::stop);
+                links.stop();
+                $(drop($inbox.send(None));)+
+            })
+        };
+        $(let $inbox = $inbox.1;)+
+    };
+}
+
+pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
+    let bind = |address| {
+        let bound = Listener::bind(address, config.listen_backlog);
+        bound.with_context(|| format!("cannot listen for clients on {address}"))
+    };
+    let mut listeners = config.client_address.iter().map(bind).collect::<Result<Vec<_>>>()?;
+    let client_address = listeners.first().map(Listener::address);
+    listeners.iter().for_each(|listener| info!("listening for clients on {}", listener.address()));
+
+    let loop_inboxes = (0..config.poll_loops).map(|_| PolledInbox::new()).collect::<Result<Vec<_>, _>>()?;
+    let (loops, links_inbox) =
+        (loop_inboxes.iter().map(PolledInbox::sender).collect::<Vec<_>>(), PolledInbox::new()?);
+    channels! {
+        loops, links_inbox.sender();
+        Throttle => throttle, Prep => prep, Sync => sync, Final => last, Snapshots => snapshots, Chores => chores,
+        Transfers => transfers, Admin => admin;
+        post, stop
+    }
+    let shared = Arc::new(Shared::new(config, random().max(1), Instant::now(), post));
+    let (alive, all_ended) = unbounded();
+    let (spawner, share) = (Spawner { reports: reports.clone(), _alive: alive }, || shared.clone());
+
+    let (server, sync_spawner) = (share(), spawner.clone());
+    spawner.spawn(Sync::NAME, move || {
+        sync_spawner.stage(Snapshots(server.clone()), snapshots)?;
+        sync_spawner.stage(Chores(server.clone()), chores)?;
+        // Here and not in `start`, so that probes and peers get answers during a long recovery.
+        threads::run(open_sync(&server)?, &sync)
+    })?;
+    spawner.stage(Throttle::new(share()), throttle)?;
+    spawner.stage(Prep::new(share()), prep)?;
+    spawner.stage(Final::new(share()), last)?;
+    spawner.stage(Admin::new(share(), client_address), admin)?;
+    for (index, inbox) in loop_inboxes.into_iter().enumerate() {
+        let (listeners, all_loops) = (std::mem::take(&mut listeners), loops.clone());
+        let poll_loop = PollLoop { shared: share(), index, inbox, listeners, all_loops };
+        spawner.spawn("poll", move || poll_loop.run())?;
+    }
+    if shared.config.is_ensemble() {
+        let server = share();
+        spawner.spawn("peers", move || peer_loop::run(&server, links_inbox))?;
+        spawner.stage(Transfers::new(share()), transfers)?;
+    }
+    Ok(Wiring { shared, client_address, loops, stop, all_ended })
+}
+
+fn open_sync(shared: &Arc<Shared>) -> Result<Sync> {
+    let (config, disk) = (&shared.config, Arc::new(RealDisk) as Arc<dyn Disk>);
+    let (folders, options) = (config.folders(), config.storage_options(storage::Options::new(random())));
+    let seed = || {
+        let seed = storage::seed(&folders, &config.import_options())?;
+        storage::record_import(&folders).map(|()| seed)
+    };
+    Sync::open(shared.clone(), &disk, options, seed, || storage::check_unchanged(&folders), Now::read_clock())
+}
