@@ -1,0 +1,121 @@
+//! The load tool. These tests check what it counts and leaves behind, never how fast a server is.
+
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::support::{Running, Site, eventually};
+
+/// Runs until it is interrupted, on one key.
+struct Endless {
+    site: Site,
+    bench: Running,
+    key: String,
+}
+
+impl Endless {
+    fn start(flags: &str) -> Self {
+        let site = Site::new();
+        let words = format!("--json -keys 1 -connections 1 -warmup 0 -duration 600 {flags}");
+        let bench = Running::start(&mut site.command("bench", &words));
+        let root = eventually(|| {
+            site.client.children("/").wait().unwrap().into_iter().find(|name| name != "zookeeper")
+        });
+        let endless = Self { site, bench, key: format!("/{root}/0/0") };
+        endless.await_sets(1);
+        endless
+    }
+
+    fn await_sets(&self, count: i32) -> i32 {
+        let version = || Some(self.site.client.exists(&self.key).wait().unwrap()?.version);
+        eventually(|| version().filter(|&version| version >= count))
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.bench.0), signal).unwrap();
+    }
+
+    fn interrupt(self) -> Value {
+        self.signal(Signal::INT);
+        let report = self.bench.finish().fails(130, "").json().remove(0);
+        assert_clean(&self.site);
+        report
+    }
+}
+
+fn assert_clean(site: &Site) {
+    assert_eq!(site.client.children("/").wait().unwrap(), ["zookeeper"]);
+}
+
+#[test]
+fn every_operation_is_counted_and_nothing_is_left() {
+    let endless = Endless::start("-mix get,exists,list,set,multi,create,delete -size 3");
+    endless.await_sets(2000);
+    let report = endless.interrupt();
+    let operations = report["operations"].as_object().unwrap();
+    let sum: u64 = operations.values().map(|row| row["requests"].as_u64().unwrap()).sum();
+    assert_eq!(
+        (operations.len(), &report["total"]["requests"], &report["errors"]),
+        (7, &json!(sum), &json!([]))
+    );
+}
+
+#[test]
+fn a_run_ends_by_itself_with_a_table() {
+    let site = Site::new();
+    let ran = Running::start(&mut site.command("bench", "-warmup 0.05 -duration 0.2 -keys 1500 -mix list"))
+        .finish()
+        .ok();
+    assert!(ran.text().contains("p99.9 ms") && ran.text().ends_with("errors: 0\n"), "{}", ran.text());
+    assert_clean(&site);
+}
+
+#[test]
+fn latency_at_a_fixed_rate_runs_from_when_a_request_was_due() {
+    let endless = Endless::start("-mix set -rate 1000");
+    // Hundreds of requests fall due while the tool stands still, and each is then answered quickly.
+    endless.signal(Signal::STOP);
+    thread::sleep(Duration::from_millis(600));
+    let before = endless.await_sets(1);
+    endless.signal(Signal::CONT);
+    endless.await_sets(before + 600);
+    assert!(endless.interrupt()["total"]["latency_ms"]["p99"].as_f64().unwrap() > 300.0);
+}
+
+#[test]
+fn wrong_replies_are_reported() {
+    let endless = Endless::start("-mix get=100,set -depth 8");
+    // Of the right length, so that only the bytes tell. Nearly always a get comes before the next set.
+    for _ in 0..20 {
+        let version = endless.site.client.set(&endless.key, &[b'x'; 100], None).wait().unwrap().version;
+        endless.await_sets(version + 1);
+    }
+    let errors = endless.interrupt()["errors"].to_string();
+    assert!(errors.contains(r#""operation":"get","reason":"wrong reply""#), "{errors}");
+}
+
+#[test]
+fn failed_requests_are_reported_and_fail_the_run() {
+    let site = Site::new();
+    // One value fits in a request, but not the ten of a multi.
+    let flags = "-warmup 0 -duration 0.5 -rate 20 -keys 1 -size 200000 -mix multi";
+    let ran = Running::start(&mut site.command("bench", flags)).finish().fails(1, "");
+    assert!(ran.text().contains("multi: a request of"), "{}", ran.text());
+    assert_clean(&site);
+}
+
+#[test]
+fn bad_flags_are_refused() {
+    let site = Site::new();
+    for (flags, complaint) in [
+        ("-mix put", "none of get"),
+        ("-mix get=0", "above 0"),
+        ("-duration NaN", "-duration takes a number"),
+        ("-connections 0", "-connections takes a number from 1"),
+        ("-depth 1 -rate 1", "not both"),
+    ] {
+        Running::start(&mut site.command("bench", flags)).finish().fails(2, complaint);
+    }
+}

@@ -1,0 +1,11 @@
+//! `rookery cli` and `rookery bench`, through the real binary against a real server.
+//!
+//! `tests/interop/test_shell.py` compares the text of zkCli's own commands with zkCli.sh.
+#![cfg(feature = "server")]
+
+mod bench;
+mod dump;
+mod modes;
+mod subtrees;
+mod support;
+mod terminal;
