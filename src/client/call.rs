@@ -21,8 +21,8 @@ use crate::protocol::{EncodedAcl, Request};
 ///
 /// ```
 /// # use rookery::client::{Client, Result};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let names = client.children("/zookeeper").wait()?;
 ///
 /// let paths = names.iter().map(|name| format!("/zookeeper/{name}"));

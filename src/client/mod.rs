@@ -7,8 +7,8 @@
 //! ```
 //! use rookery::client::{Client, CreateOptions, ErrorCode, EventType, Watcher};
 //!
-//! let server = rookery::server::TestServer::start();
-//! let client = Client::connect(&server.address().to_string())?;
+//! let server = rookery::server::TestServer::start()?;
+//! let client = Client::connect(&server.address())?;
 //! client.create("/greeting", "hello", &CreateOptions::PERSISTENT).wait()?;
 //!
 //! let (watcher, events) = Watcher::channel();

@@ -91,8 +91,8 @@ impl Client {
     ///
     /// ```
     /// # use rookery::client::{Client, CreateOptions, Error, ErrorCode, Op};
-    /// # let server = rookery::server::TestServer::start();
-    /// # let client = Client::connect(&server.address().to_string())?;
+    /// # let server = rookery::server::TestServer::start()?;
+    /// # let client = Client::connect(&server.address())?;
     /// let ops = [Op::create("/order", "", &CreateOptions::PERSISTENT), Op::check("/stock", None)];
     /// assert_eq!(client.multi(ops).wait(), Err(Error::Multi { index: 1, code: ErrorCode::NoNode }));
     /// assert_eq!(client.exists("/order").wait()?, None);

@@ -18,8 +18,8 @@ const SESSION_TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 /// ```
 /// # use std::time::Duration;
 /// # use rookery::client::{Options, State};
-/// # let server = rookery::server::TestServer::start();
-/// # let hosts = server.address().to_string();
+/// # let server = rookery::server::TestServer::start()?;
+/// # let hosts = server.address();
 /// let client = Options::new()
 ///     .session_timeout(Duration::from_secs(10))
 ///     .auth("digest", "billing:secret")

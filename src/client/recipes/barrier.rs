@@ -11,8 +11,8 @@ use crate::client::{Acl, Client, CreateOptions, Result};
 /// ```
 /// # use std::time::Duration;
 /// # use rookery::client::{Client, recipes::Barrier};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let barrier = Barrier::new(&client, "/deploy/paused");
 /// barrier.raise()?;
 /// assert!(!barrier.wait_timeout(Duration::ZERO)?);
@@ -61,8 +61,8 @@ impl Barrier {
 /// ```
 /// # use std::time::Duration;
 /// # use rookery::client::{Client, Result, recipes::DoubleBarrier};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let work = || -> Result<bool> {
 ///     let mut barrier = DoubleBarrier::new(&client, "/jobs/42", 2);
 ///     Ok(barrier.enter(Duration::MAX)? && barrier.leave(Duration::MAX)?)

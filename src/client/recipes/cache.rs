@@ -49,8 +49,8 @@ pub enum CacheEvent {
 /// ```
 /// # use std::time::Duration;
 /// # use rookery::client::{Client, CreateOptions, recipes::TreeCache};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// client.create("/services", "", &CreateOptions::PERSISTENT).wait()?;
 /// client.create("/services/web", "10.0.0.7:80", &CreateOptions::EPHEMERAL).wait()?;
 ///

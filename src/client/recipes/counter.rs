@@ -9,8 +9,8 @@ use crate::client::{Acl, Client, CreateOptions, Error, ErrorCode, Op, Result};
 ///
 /// ```
 /// # use rookery::client::{Client, recipes::Counter};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let counter = Counter::new(&client, "/counters/invoices");
 /// assert_eq!(counter.add(5)?, 5);
 /// assert_eq!(counter.add(-2)?, 3);

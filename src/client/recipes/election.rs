@@ -13,8 +13,8 @@ use crate::client::{Acl, Client, ErrorCode, Result};
 ///
 /// ```
 /// # use rookery::client::{Client, recipes::Election};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let election = Election::new(&client, "/scheduler/leader");
 /// let leadership = election.campaign("host-1:8080")?;
 /// assert_eq!(election.leader()?, Some(b"host-1:8080".to_vec()));

@@ -12,8 +12,8 @@ use crate::client::{Acl, Client, Result};
 ///
 /// ```
 /// # use rookery::client::{Client, recipes::{Hold, Lock}};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let lock = Lock::new(&client, "/locks/billing");
 /// let mut guard = lock.acquire()?;
 /// guard.on_change(|hold| eprintln!("the lock is now {hold:?}"));
@@ -55,8 +55,8 @@ impl Lock {
 /// ```
 /// # use std::time::Duration;
 /// # use rookery::client::{Client, recipes::ReadWriteLock};
-/// # let server = rookery::server::TestServer::start();
-/// # let client = Client::connect(&server.address().to_string())?;
+/// # let server = rookery::server::TestServer::start()?;
+/// # let client = Client::connect(&server.address())?;
 /// let lock = ReadWriteLock::new(&client, "/locks/schema");
 /// let readers = (lock.read()?, lock.read()?);
 /// assert!(lock.try_write(Duration::ZERO)?.is_none());
