@@ -1,0 +1,7 @@
+//! `rookery data` on the files of real servers. `tests/interop/test_migration.py` adds ZooKeeper's.
+#![cfg(feature = "server")]
+
+mod looking;
+mod moving;
+mod restoring;
+mod support;

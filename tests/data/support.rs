@@ -1,0 +1,191 @@
+//! Server processes, each in a folder of its own, and the commands that an operator would run there.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rookery::client::{Client, CreateOptions};
+use serde_json::Value;
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+const ROOKERY: &str = env!("CARGO_BIN_EXE_rookery");
+
+pub struct Server {
+    process: Option<Child>,
+    home: TempDir,
+    /// For clients, for the quorum and for elections. Bound but not listening, they stay ours across restarts.
+    ports: [Socket; 3],
+}
+
+impl Server {
+    pub fn new() -> Self {
+        let reserve = |()| {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            socket.set_reuse_address(true).unwrap();
+            socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+            socket
+        };
+        let server = Self { process: None, home: TempDir::new().unwrap(), ports: [(); 3].map(reserve) };
+        fs::create_dir(server.path("data")).unwrap();
+        server.configure("");
+        server
+    }
+
+    pub fn started() -> Self {
+        let mut server = Self::new();
+        server.start();
+        server
+    }
+
+    pub fn ensemble() -> [Self; 3] {
+        let mut members = [(); 3].map(|()| Self::new());
+        let lines = member_lines(&members);
+        for (member, id) in members.iter().zip(1..) {
+            fs::write(member.path("data/myid"), format!("{id}")).unwrap();
+            member.configure(&lines);
+        }
+        start_all(&mut members);
+        members
+    }
+
+    pub fn configure(&self, more: &str) {
+        let settings = format!(
+            "dataDir=data\ndataLogDir=log\nclientPortAddress=127.0.0.1\nclientPort={}\n\
+             admin.enableServer=false\nextendedTypesEnabled=true\n{more}",
+            self.port(0)
+        );
+        fs::write(self.path("zoo.cfg"), settings).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    fn port(&self, which: usize) -> u16 {
+        self.ports[which].local_addr().unwrap().as_socket().unwrap().port()
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port(0))
+    }
+
+    pub fn client(&self) -> Client {
+        let client = Client::connect(&self.address()).unwrap();
+        client.sync("/").wait().unwrap();
+        client
+    }
+
+    fn spawn(&mut self) {
+        let mut command = Command::new(ROOKERY);
+        command
+            .args(["server", "zoo.cfg"])
+            .current_dir(&self.home)
+            .stderr(File::create(self.path("stderr")).unwrap());
+        self.process = Some(command.spawn().unwrap());
+    }
+
+    /// False if the process ends instead.
+    fn comes_up(&mut self) -> bool {
+        let ask = |address| {
+            let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
+            stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+            stream.write_all(b"srvr").and_then(|()| stream.read_to_string(&mut reply)).map(|_| reply)
+        };
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.process.as_mut().unwrap().try_wait().unwrap().is_none() {
+            if ask(self.address()).is_ok_and(|reply| reply.contains("Mode: ")) {
+                return true;
+            }
+            assert!(Instant::now() < deadline, "the server does not serve:\n{}", self.stderr());
+            thread::sleep(Duration::from_millis(10));
+        }
+        false
+    }
+
+    pub fn start(&mut self) {
+        start_all(std::slice::from_mut(self));
+    }
+
+    /// What a server says that will not start.
+    pub fn refusal(&mut self) -> String {
+        self.spawn();
+        assert!(!self.comes_up(), "the server started");
+        self.stderr()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.path("stderr")).unwrap()
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).unwrap();
+        }
+    }
+
+    /// Runs a line of shell in the server's folder, with `rookery` on the path.
+    pub fn try_shell(&self, line: &str) -> Output {
+        let path =
+            format!("{}:{}", Path::new(ROOKERY).parent().unwrap().display(), env::var("PATH").unwrap());
+        Command::new("sh").args(["-c", line]).env("PATH", path).current_dir(&self.home).output().unwrap()
+    }
+
+    /// Gives stdout and stderr.
+    pub fn shell(&self, line: &str) -> (String, String) {
+        let Output { status, stdout, stderr } = self.try_shell(line);
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(status.success(), "{line}\n{stdout}{stderr}");
+        (stdout, stderr)
+    }
+
+    pub fn data(&self, arguments: &str) -> Vec<Value> {
+        let (stdout, _) = self.shell(&format!("rookery data {arguments} --json"));
+        stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Gives all that a failing command prints.
+    pub fn data_fails(&self, arguments: &str) -> String {
+        let Output { status, stdout, stderr } = self.try_shell(&format!("rookery data {arguments}"));
+        assert!(matches!(status.code(), Some(1 | 2)), "{arguments}: {status}");
+        String::from_utf8([stdout, stderr].concat()).unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub fn member_lines(members: &[Server]) -> String {
+    let line = |(member, id): (&Server, u8)| {
+        format!("server.{id}=127.0.0.1:{}:{}\n", member.port(1), member.port(2))
+    };
+    members.iter().zip(1..).map(line).collect()
+}
+
+pub fn start_all(servers: &mut [Server]) {
+    servers.iter_mut().for_each(Server::spawn);
+    for server in servers {
+        assert!(server.comes_up(), "{}", server.stderr());
+    }
+}
+
+/// Gives the zxid.
+pub fn create(client: &Client, path: &str, data: &str) -> i64 {
+    client.create(path, data, &CreateOptions::PERSISTENT).wait().unwrap();
+    client.exists(path).wait().unwrap().unwrap().czxid
+}
+
+pub fn exists(client: &Client, path: &str) -> bool {
+    client.exists(path).wait().unwrap().is_some()
+}
+
+pub fn column<'a>(rows: &'a [Value], key: &str) -> Vec<&'a str> {
+    rows.iter().map(|row| row[key].as_str().unwrap_or("-")).collect()
+}
