@@ -30,7 +30,7 @@ pub use self::log::{Entries, Fetch, Log, SpareJob};
 pub use self::open::{Opened, open};
 pub use self::options::{Folders, Options, Retention, Schedule, snapshot_is_due};
 pub use self::purge::{Pin, PurgeJob};
-pub use self::seed::{Seed, check_unchanged, lock, plant, planted, save_backup, seed};
+pub use self::seed::{PLANTED_EPOCH_MIN, Seed, check_unchanged, lock, plant, planted, save_backup, seed};
 pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
 pub use self::store::{Sizes, Store, set_aside};
 pub use self::zookeeper::record_import;

@@ -15,8 +15,8 @@ use crate::tree::Tree;
 
 const PLANTED: &str = "rookery/seed";
 const BACKUP_MARK: &str = "rookery/backup";
-/// Above every epoch of ZooKeeper's, which has 32 bits.
-const PLANTED_EPOCH_MIN: u64 = 1 << 32;
+/// Above every epoch of ZooKeeper's, which has 32 bits, and any term that Raft reaches.
+pub const PLANTED_EPOCH_MIN: u64 = 1 << 32;
 
 /// The unformed members of an ensemble all take the seed with the highest `(epoch, zxid)`.
 pub struct Seed {
@@ -66,14 +66,16 @@ pub fn planted(folders: &Folders) -> Option<Folders> {
 
 /// Makes `tree` the seed of a stopped server, and gives the folder where its former data now is.
 ///
-/// Among planted seeds a higher `rank` wins, and then a higher zxid. If this is interrupted, the server has
+/// Among seeds planted together a higher `rank` wins, then a higher zxid. If this is interrupted, the server has
 /// either its former data or the seed.
 pub fn plant(folders: &Folders, rank: u32, tree: &Tree) -> Result<PathBuf> {
     let (disk, place) = (real_disk(), folders.data.join(PLANTED));
     let (unfinished, former) = (place.with_extension("new"), place.with_extension("old"));
     let lock = lock(folders)?;
     remove_folder(&unfinished)?;
-    save(&unfinished, PLANTED_EPOCH_MIN + u64::from(rank), tree)?;
+    // Each restore makes the zxid leap. So its epoch is a new one, which no ensemble that still runs can cover.
+    let leaps = (tree.zxid() as u64 / PLANTED_EPOCH_MIN).max(1);
+    save(&unfinished, leaps * PLANTED_EPOCH_MIN + u64::from(rank), tree)?;
     zookeeper::record_import(folders)?;
     let failed = || format!("cannot put {} in place", place.display());
     if place.exists() {

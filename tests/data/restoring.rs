@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rookery::client::{CreateOptions, State};
 
-use crate::support::{Server, column, create, exists, start_all};
+use crate::support::{Server, column, create, exists, member_lines, start_all};
 
 #[test]
 fn a_restore_ends_sessions_raises_zxids_and_keeps_what_it_replaces() {
@@ -60,6 +60,29 @@ fn an_ensemble_goes_back_to_a_moment() {
     for client in members.iter().map(Server::client) {
         assert!(exists(&client, "/kept") && !exists(&client, "/lost"));
     }
+
+    // A restore of one member alone must not be undone in silence by the others.
+    members[0].kill();
+    members[0].data("restore zoo.cfg --at 0s");
+    assert!(members[0].refusal().contains("later data"));
+}
+
+#[test]
+fn a_member_that_missed_a_restore_cannot_bring_the_old_history_back() {
+    let mut members = Server::ensemble();
+    let moment = create(&members[0].client(), "/kept", "");
+    create(&members[0].client(), "/lost", "");
+    assert!(members.iter().all(|member| exists(&member.client(), "/lost")));
+    members.iter_mut().for_each(Server::kill);
+    let lines = member_lines(&members) + "tickTime=200\ninitLimit=1";
+    for member in &members[..2] {
+        member.configure(&lines);
+        member.data(&format!("restore zoo.cfg --at {moment}"));
+    }
+    start_all(&mut members[..2]);
+    members[2].spawn();
+    members[2].await_log("the data of another ensemble");
+    assert!(!exists(&members[0].client(), "/lost"));
 }
 
 #[test]
@@ -71,10 +94,11 @@ fn the_survivor_that_is_furthest_ahead_decides_a_recovery() {
     members.iter_mut().for_each(Server::kill);
 
     let survivors = &mut members[..2];
-    let lines = crate::support::member_lines(survivors);
+    let lines = member_lines(survivors);
     for survivor in &*survivors {
         survivor.configure(&lines);
         survivor.data("recover zoo.cfg");
+        assert!(survivor.data_fails("recover zoo.cfg").contains("already"));
     }
     start_all(survivors);
     let client = survivors[0].client();

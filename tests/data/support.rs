@@ -80,7 +80,7 @@ impl Server {
         client
     }
 
-    fn spawn(&mut self) {
+    pub fn spawn(&mut self) {
         let mut command = Command::new(ROOKERY);
         command
             .args(["server", "zoo.cfg"])
@@ -116,6 +116,14 @@ impl Server {
         self.spawn();
         assert!(!self.comes_up(), "the server started");
         self.stderr()
+    }
+
+    pub fn await_log(&self, text: &str) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !self.stderr().contains(text) {
+            assert!(Instant::now() < deadline, "no {text:?} in:\n{}", self.stderr());
+            thread::sleep(Duration::from_millis(10));
+        }
     }
 
     pub fn stderr(&self) -> String {

@@ -91,6 +91,10 @@ fn recover(args: &[String]) -> Outcome {
     let timeline = server.timeline(&run.console)?;
     run.warn_if_forked(&server, &*timeline);
     let State { tree, epoch } = timeline.state(None)?;
+    // A second leap would put this survivor ahead of the others, whatever its data.
+    if epoch >= storage::PLANTED_EPOCH_MIN {
+        return Err(RECOVER.misuse("this server is restored or recovered already, and waits to be started"));
+    }
     // The leap is the same on each survivor, so the one that Raft would have elected has the highest seed.
     let zxid = tree.zxid();
     start_anew(&run, &server, tree, zxid, epoch as u32)

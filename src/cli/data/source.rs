@@ -105,14 +105,12 @@ impl Invocation {
             let log = self.flags.opt_str("log-dir").map(|log| data_dir_of(Path::new(&log), &mut links));
             Folders { log: log.transpose()?.unwrap_or_else(|| data.clone()), data }
         } else {
-            Folders { data: config.data_dir.clone(), log: config.data_log_dir.clone() }
+            config.folders()
         };
         let options = zookeeper::Options {
-            trust_empty: config.snapshot_trust_empty,
-            emulate_353_ttl_nodes: config.emulate_353_ttl_nodes,
-            max_frame_bytes: config.max_frame_bytes,
             ignore_digests: self.flags.opt_present("ignore-digests"),
             progress: self.console.file_progress(),
+            ..config.import_options()
         };
         Ok(Source { folders, options, zookeeper_only: self.flags.opt_present("zookeeper"), _links: links })
     }

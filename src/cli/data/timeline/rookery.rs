@@ -48,9 +48,7 @@ impl RookeryFiles<'_> {
         let wanted = usize::try_from(last_index.saturating_sub(cursor.index)).unwrap_or(usize::MAX);
         for entry in stretch.entries_from(cursor.index + 1).take(wanted) {
             let entry = entry.map_err(cause)?;
-            // A change of members has Raft's own record as its data, and the transaction beside it.
-            let is_normal = entry.get_entry_type() == raft::eraftpb::EntryType::EntryNormal;
-            for record in Entry::new(if is_normal { &entry.data } else { &entry.context }).records() {
+            for record in Entry::new(storage::payload(&entry)).records() {
                 self.console.count_txn();
                 let record =
                     record.with_context(|| format!("cannot read entry {:#x} of the log", entry.index))?;
@@ -137,6 +135,14 @@ impl Timeline for RookeryFiles<'_> {
     fn verify(&self, findings: &mut Findings) -> Result<State> {
         findings.snapshots = self.history.snapshots.len();
         findings.damage.extend(self.history.damage.iter().map(ToString::to_string));
+        if let (Some(member), Some(stretch)) = (self.history.member, self.history.stretches.last())
+            && stretch.commit_index < stretch.last_index()
+        {
+            let count = stretch.last_index() - stretch.commit_index;
+            findings
+                .warnings
+                .push(format!("entries that member {member} has not marked as committed yet: {count}"));
+        }
         // Each snapshot must be the one before it plus the log between them.
         let mut replayed: Option<Cursor> = None;
         for file in &self.history.snapshots {
