@@ -45,6 +45,18 @@ pub trait Stage {
     }
 }
 
+/// A report asks a stage for part of a long list, so that no turn is long.
+pub struct SliceWanted<T> {
+    pub from: usize,
+    pub reply: crossbeam_channel::Sender<Slice<T>>,
+}
+
+pub struct Slice<T> {
+    pub items: Vec<T>,
+    /// Where the next slice starts.
+    pub next: Option<usize>,
+}
+
 macro_rules! mail {
     ($($recipient:ident($message:ty),)+) => {
         /// A message with its recipient.

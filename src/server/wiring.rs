@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use log::info;
 
-use super::admin::Admin;
+use super::admin::{Admin, Inspector, Reports};
 use super::config::Config;
 use super::connections::poll_loop::{LoopInput, PollLoop};
 use super::ensemble::Transfers;
@@ -129,7 +129,10 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     spawner.stage(Throttle::new(share()), throttle)?;
     spawner.stage(Prep::new(share()), prep)?;
     spawner.stage(Final::new(share()), last)?;
-    spawner.stage(Admin::new(share(), client_address), admin)?;
+    let (inspector, (reports, reports_inbox)) =
+        (Arc::new(Inspector::new(share(), client_address)), unbounded());
+    spawner.stage(Reports(inspector.clone()), reports_inbox)?;
+    spawner.stage(Admin { inspector, reports }, admin)?;
     for (index, inbox) in loop_inboxes.into_iter().enumerate() {
         let (listeners, all_loops) = (std::mem::take(&mut listeners), loops.clone());
         let poll_loop = PollLoop { shared: share(), index, inbox, listeners, all_loops };

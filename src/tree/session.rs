@@ -25,6 +25,11 @@ impl Session {
         self.ephemerals.iter().copied()
     }
 
+    /// In a fixed order, so that a report can go in slices.
+    pub fn ephemerals_after(&self, after: NodeId) -> impl Iterator<Item = NodeId> + use<'_> {
+        self.ephemerals.range(after..).copied().filter(move |&id| id != after)
+    }
+
     fn digest(&self, id: i64) -> u64 {
         mix(&[id as u64, self.timeout_ms as u64, self.owner.boot, self.owner.connection])
     }

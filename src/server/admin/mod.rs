@@ -1,72 +1,24 @@
-//! Reports for operators, gathered off the pipeline's threads.
+//! What operators see and change: four-letter words, the admin server, metrics and the status page.
+//!
+//! `facts` gathers each fact once, and the other modules render it.
+//! Invariant: it asks the stages for bounded slices, and does all else on its own threads.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+mod facts;
+mod measures;
+mod words;
 
-use super::connections::ToLoop;
-use super::metrics::Traffic;
-use super::pipeline::{CloseReason, ConnectionId, Piece, Replies};
-use super::shared::Shared;
-use super::stage::{Mail, Now, Stage};
+pub use facts::Inspector;
+pub use words::{Admin, Reports, ToAdmin, is_word};
+
 use crate::protocol::ZOOKEEPER_VERSION;
 
-pub enum ToAdmin {
-    /// `argument` is whatever arrived along with the word.
-    Word { connection: ConnectionId, word: [u8; 4], argument: Vec<u8> },
-}
+const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 
 pub fn version() -> String {
     format!("{ZOOKEEPER_VERSION}-rookery-{}", env!("CARGO_PKG_VERSION"))
 }
 
-pub fn is_word(word: [u8; 4]) -> bool {
-    matches!(&word, b"ruok" | b"srvr" | b"isro" | b"envi")
-}
-
-pub struct Admin {
-    shared: Arc<Shared>,
-}
-
-impl Stage for Admin {
-    const NAME: &str = "admin";
-    type Input = ToAdmin;
-
-    fn handle(&mut self, ToAdmin::Word { connection, word, .. }: ToAdmin, _: Now) -> anyhow::Result<()> {
-        let mut replies = Replies::default();
-        replies.push(connection, Piece::Shared(self.answer(word).into()));
-        replies.push(connection, Piece::Close(CloseReason::WordAnswered));
-        self.shared.send(Mail::Loop(connection.poll_loop(), ToLoop::Replies(replies)));
-        Ok(())
-    }
-}
-
-impl Admin {
-    pub fn new(shared: Arc<Shared>, _: Option<SocketAddr>) -> Self {
-        Self { shared }
-    }
-
-    fn answer(&self, word: [u8; 4]) -> String {
-        let service = self.shared.service();
-        match (&word, service.mode()) {
-            (b"ruok", _) => "imok".into(),
-            (b"envi", _) => format!("Environment:\nzookeeper.version={}\n", version()),
-            (b"isro", None) => "null".into(),
-            (b"isro", Some(_)) => if service.is_read_only() { "ro" } else { "rw" }.into(),
-            (_, None) => "This ZooKeeper instance is not currently serving requests\n".into(),
-            (_, Some(mode)) => {
-                let mut traffic = Traffic::default();
-                self.shared.metrics.loops.iter().for_each(|it| traffic.merge(&it.lock().traffic));
-                let tree = self.shared.tree.read();
-                format!(
-                    "Zookeeper version: {}\nReceived: {}\nSent: {}\nZxid: {:#x}\nMode: {}\nNode count: {}\n",
-                    version(),
-                    traffic.received,
-                    traffic.sent,
-                    tree.zxid(),
-                    mode.name(),
-                    tree.node_count() + 1
-                )
-            }
-        }
-    }
+/// Monitoring agents match ZooKeeper's whole phrase. Builds are reproducible, so the date is the epoch.
+fn full_version() -> String {
+    format!("{}, built on 01/01/1970 00:00 UTC", version())
 }

@@ -12,6 +12,7 @@ use log::info;
 use super::admission::InFlight;
 use super::intake::Intake;
 use super::liveness::Liveness;
+use super::survey::Latest;
 use crate::net::framing::{BadLength, Framer};
 use crate::net::outgoing::Outgoing;
 use crate::server::admin::{self, ToAdmin};
@@ -51,10 +52,11 @@ pub struct Connection<S> {
     pub in_flight: InFlight,
     pub liveness: Liveness,
     pub traffic: Traffic,
+    pub latest: Latest,
     pub outgoing: Outgoing,
     pub is_dirty: bool,
     socket: S,
-    interest: Interest,
+    pub interest: Interest,
     framer: Framer,
     /// Read from the socket, but not admitted yet.
     held_back: Bytes,
@@ -80,6 +82,7 @@ impl<S: Socket> Connection<S> {
             in_flight: InFlight::default(),
             liveness: Liveness::new(now),
             traffic: Traffic::default(),
+            latest: Latest::default(),
             outgoing: Outgoing::default(),
             is_dirty: false,
             socket,
@@ -137,9 +140,9 @@ impl<S: Socket> Connection<S> {
         self.traffic.sent += u64::from(frames);
         intake.traffic.sent += u64::from(frames);
         self.in_flight.complete(answered, &mut intake.budget, |count, arrived| {
-            let waited = now.saturating_duration_since(arrived);
-            self.traffic.latency.record(waited, count.into());
-            intake.traffic.latency.record(waited, count.into());
+            let waited = now.saturating_duration_since(arrived).as_micros() as u64;
+            self.traffic.latency_us.record(waited, count.into());
+            intake.traffic.latency_us.record(waited, count.into());
         });
     }
 

@@ -110,7 +110,9 @@ impl<S: Socket> Connection<S> {
         let RequestHeader { xid, opcode } =
             RequestHeader::decode(&mut reader).or(Err(CloseReason::Malformed))?;
         let body = reader.rest();
-        let op = match OpCode::from_wire(opcode) {
+        self.latest.opcode = OpCode::from_wire(opcode);
+        self.latest.xid = Some(xid).filter(|&xid| xid >= 0).or(self.latest.xid);
+        let op = match self.latest.opcode {
             None | Some(OpCode::Check) => {
                 let then_close = Some(CloseReason::UnknownOperation);
                 Op::Answered { error: Some(ErrorCode::Unimplemented), zxid: Some(-1), then_close }

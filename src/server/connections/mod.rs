@@ -11,6 +11,7 @@ mod intake;
 mod liveness;
 mod local_sessions;
 pub mod poll_loop;
+mod survey;
 mod upkeep;
 
 use std::mem;
@@ -25,11 +26,13 @@ use slab::Slab;
 pub use gate::Gate;
 pub use handshake::Entropy;
 pub use local_sessions::LocalSessions;
+pub use survey::ConnectionFacts;
 
 use super::auth::Identities;
 use super::pipeline::{CloseReason, ConnectionId, Part, Piece, Replies, ToFinal};
 use super::shared::{Mode, Service, Shared};
 use super::socket::Socket;
+use super::stage::SliceWanted;
 use super::warn::warn_limited;
 use connection::{Connection, Phase};
 use intake::Intake;
@@ -45,6 +48,8 @@ pub enum ToLoop {
         round: u64,
     },
     Service(Service),
+    Survey(SliceWanted<ConnectionFacts>),
+    ResetStatistics,
 }
 
 pub struct Connections<S> {
@@ -97,6 +102,8 @@ impl<S: Socket> Connections<S> {
             ToLoop::Close(id, reason) if self.get(id).is_some() => self.close(id.slot(), reason, now),
             ToLoop::Close(..) => {}
             ToLoop::Confirmed { round } => self.confirm(round),
+            ToLoop::Survey(wanted) => self.survey(wanted),
+            ToLoop::ResetStatistics => self.reset_statistics(),
             ToLoop::Service(service) => self.change_service(service, now),
         }
     }
@@ -149,6 +156,7 @@ impl<S: Socket> Connections<S> {
 
     fn take_replies(&mut self, Replies { bytes, parts }: Replies, now: Instant) {
         let mut start = 0;
+        let latest_reply = Some((now, self.intake.shared.zxid.load(SeqCst)));
         for Part { connection: id, piece, answered, frames } in parts {
             let copied = if let Piece::Copied { end } = piece {
                 &bytes[mem::replace(&mut start, end)..end]
@@ -164,6 +172,7 @@ impl<S: Socket> Connections<S> {
                 Piece::Shared(shared) => connection.outgoing.push_shared(shared),
                 Piece::Close(reason) => connection.phase = Phase::Closing(reason),
             }
+            connection.latest.reply = latest_reply;
             connection.count_replies(answered, frames, &mut self.intake, now);
             self.mark_dirty(id.slot());
         }

@@ -26,7 +26,7 @@ use super::{Client, CloseReason, ConnectionId, Requests, ToPrep, ToThrottle};
 use crate::protocol::ConnectReply;
 use crate::server::ensemble::{Digests, Leadership, MemberId, TreeDigest};
 use crate::server::shared::Shared;
-use crate::server::stage::{Now, Stage};
+use crate::server::stage::{Now, SliceWanted, Stage};
 use crate::storage::{self, SnapshotMeta};
 use crate::tree::{Entry, Item, Tree};
 use availability::Availability;
@@ -59,6 +59,8 @@ pub enum ToFinal {
         index: u64,
     },
     Digest(MemberId, TreeDigest),
+    /// Watched paths, each with the sessions that watch its data.
+    ListWatches(SliceWanted<(Box<str>, Vec<i64>)>),
 }
 
 pub struct Final {
@@ -92,6 +94,10 @@ impl Stage for Final {
                 self.availability.follow(leadership, &mut desk.rounds, now.instant)
             }
             ToFinal::Confirmed { round, index } => desk.rounds.confirm(round, index),
+            ToFinal::ListWatches(SliceWanted { from, reply }) => {
+                let session_at = |place| desk.outlets.at(place).map(|outlet| outlet.client.session);
+                reply.send(desk.watches.list(from, session_at)).ok();
+            }
             ToFinal::Digest(member, digest) => self.digests.compare(shared, member, digest),
         }
         self.desk.outlets.send_replies(&self.shared);
@@ -141,7 +147,7 @@ impl Final {
                 RwLockWriteGuard::bump(&mut tree);
             }
         }
-        shared.zxid.store(tree.zxid(), SeqCst);
+        shared.metrics.note_digest(shared.zxid.swap(tree.zxid(), SeqCst), tree.zxid(), tree.digest());
         self.digests.record(shared, TreeDigest { index: entry.index, digest: tree.digest() });
         drop(tree);
         shared.unapplied_bytes.fetch_sub(payload.len(), SeqCst);

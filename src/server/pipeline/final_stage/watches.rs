@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use crate::protocol::{WatchMode, WatcherType};
+use crate::server::stage::Slice;
 use crate::tree::widen;
 
 /// A set of the four ways to watch a path.
@@ -172,6 +173,25 @@ impl Watches {
         places.sort_unstable();
         places.dedup();
         places
+    }
+
+    /// A slice of the paths whose data is watched, with what `name` makes of their watchers.
+    pub fn list<T>(&self, from: usize, name: impl Fn(Place) -> Option<T>) -> Slice<(Box<str>, Vec<T>)> {
+        const STEPS_PER_SLICE: usize = 2048;
+        let (mut items, mut places, mut steps) = (Vec::new(), Vec::new(), 0);
+        for key in from..self.watched.capacity() {
+            if steps >= STEPS_PER_SLICE {
+                return Slice { items, next: Some(key) };
+            }
+            steps += 1;
+            let Some(Watched { path, watchers }) = self.watched.get(key) else { continue };
+            watchers.with_any(Modes::ON_DATA, &mut places);
+            if !places.is_empty() {
+                steps += places.len() + path.len() / 256;
+                items.push((path.clone(), places.drain(..).filter_map(&name).collect()));
+            }
+        }
+        Slice { items, next: None }
     }
 
     fn hash(&self, path: &str) -> u32 {

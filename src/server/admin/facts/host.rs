@@ -1,0 +1,58 @@
+//! Facts about the process, its machine and its folders.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::Inspector;
+use crate::server::admin::full_version;
+
+pub struct DataFolder {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl Inspector {
+    /// The folder of the snapshots, and that of the log. They may be the same.
+    pub fn data_folders(&self) -> [DataFolder; 2] {
+        let config = &self.shared.config;
+        [&config.data_dir, &config.data_log_dir].map(|parent| {
+            let path = parent.join("rookery");
+            DataFolder { bytes: bytes_in(&path), path }
+        })
+    }
+}
+
+fn bytes_in(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.metadata().ok());
+    files.filter(fs::Metadata::is_file).map(|file| file.len()).sum()
+}
+
+/// How many are open, and how many may be.
+pub fn descriptors() -> (Option<u64>, Option<u64>) {
+    // Linux gives the count as the folder's size, which spares listing thousands of sockets.
+    let told = fs::metadata("/proc/self/fd").ok().map(|folder| folder.len()).filter(|&count| count > 0);
+    let open = told.or_else(|| Some(fs::read_dir("/dev/fd").ok()?.count() as u64));
+    (open, getrlimit(Resource::Nofile).current)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// ZooKeeper's keys, without those that describe a JVM.
+pub fn environment() -> Vec<(&'static str, String)> {
+    let system = rustix::system::uname();
+    let variable = |name| env::var(name).unwrap_or_else(|_| "<NA>".into());
+    vec![
+        ("zookeeper.version", full_version()),
+        ("host.name", host_name()),
+        ("os.name", system.sysname().to_string_lossy().into_owned()),
+        ("os.arch", system.machine().to_string_lossy().into_owned()),
+        ("os.version", system.release().to_string_lossy().into_owned()),
+        ("user.name", variable("USER")),
+        ("user.home", variable("HOME")),
+        ("user.dir", env::current_dir().unwrap_or_default().display().to_string()),
+    ]
+}
