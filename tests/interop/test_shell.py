@@ -157,10 +157,6 @@ bogus
 deleteall /t/missing
 deleteall -b x /t
 deleteall /t/box -b 2
-create /t/locked x world:anyone:cra
-create /t/locked/in
-deleteall /t/locked
-setAcl /t/locked world:anyone:cdrwa
 setAcl /t/private world:anyone:cdrwa
 close
 ls /t
@@ -172,6 +168,7 @@ quit
 ls /never
 """
 
+# 3.8.0 reports a refused `deleteall` only if it wins a race.
 NEW_IN_39 = """
 create /n
 set -b /n AAEC/yBoZWxsbywgd29ybGQsIGFuZCBtb3Jl
@@ -181,7 +178,11 @@ addWatch /n
 removewatches /n -p
 removewatches /n -r
 sync /n
-delete /n
+create /n/locked x world:anyone:cra
+create /n/locked/in
+deleteall /n
+setAcl /n/locked world:anyone:cdrwa
+deleteall /n
 """
 
 NORMALISED = [
@@ -250,7 +251,6 @@ def test_a_script_of_every_command(hosts: str) -> None:
     [
         ("ls /zookeeper", 0),
         ("listquota /missing", 0),
-        ("deleteall /zookeeper", 0),
         ("get /missing", 1),
         ("stat", 1),
         ("bogus", 127),

@@ -42,6 +42,15 @@ fn a_closed_node_is_reported_and_the_walk_goes_on() {
 }
 
 #[test]
+fn a_refused_deleteall_has_zkclis_status_unless_it_is_strict() {
+    let site = small_tree();
+    site.client.set_acl("/t/a", &[Acl::anyone(Permissions::READ)], None).wait().unwrap();
+    site.cli("deleteall /t").fails(0, "Failed to delete some node(s) in the subtree!");
+    site.cli("-strict --json deleteall /t").fails(1, r#""code":"NoAuth","path":"/t/a/x""#);
+    assert_eq!(site.client.count_descendants("/t").wait(), Ok(6));
+}
+
+#[test]
 fn a_random_tree_is_walked_in_order_and_deleted() {
     let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(7));
     let mut paths = vec!["/t".to_owned()];
