@@ -20,7 +20,9 @@ use crate::net::outgoing::Outgoing;
 use crate::net::spin;
 use crate::protocol::{Request, xid};
 
-const READ_BYTES_PER_TURN: usize = 256 << 10;
+/// The read buffer starts small, so that a quiet or short-lived client touches little memory.
+const READ_BYTES_MIN: usize = 8 << 10;
+const READ_BYTES_MAX: usize = 256 << 10;
 /// Servers put no limit on a reply, and a list of children can be far larger than any request.
 const REPLY_BYTES_MAX: usize = 1 << 30;
 
@@ -64,7 +66,7 @@ impl<T: Transport> SendThread<T> {
             has_logged_in: false,
             framer: Framer::default(),
             outgoing: Outgoing::default(),
-            read_buffer: vec![0; READ_BYTES_PER_TURN],
+            read_buffer: vec![0; READ_BYTES_MIN],
             serving: None,
             commands: VecDeque::new(),
             overrun: false,
@@ -181,6 +183,9 @@ impl<T: Transport> SendThread<T> {
         let mut input = &self.read_buffer[..count];
         while let Some(frame) = self.framer.next(&mut input, REPLY_BYTES_MAX)? {
             self.session.handle_frame(&frame)?;
+        }
+        if count == self.read_buffer.len() {
+            self.read_buffer.resize((count * 2).min(READ_BYTES_MAX), 0);
         }
         Ok(Some(()))
     }
