@@ -66,6 +66,7 @@ impl Server {
         (self.wiring.stop)();
         // A snapshot that is cut short is simply dropped at the next start.
         self.wiring.all_ended.recv_timeout(THREADS_MAX).ok();
+        self.wiring.shared.audit.get().inspect(|audit| audit.close());
         for report in [first].into_iter().chain(self.reports.try_iter()) {
             if let Report::Failed(error) = report {
                 return Err(error);

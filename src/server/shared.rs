@@ -1,11 +1,12 @@
 //! The little that all threads of a server share. Each field names its one writer.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 
+use super::audit::Audit;
 use super::config::{Config, LargeRequests, Membership, RequestThrottle};
 use super::connections::{Gate, LocalSessions, ToLoop};
 use super::ensemble::{MemberId, PeerMessage, Standing, ToLinks};
@@ -80,6 +81,8 @@ pub struct Shared {
     pub started: Instant,
     pub metrics: Metrics,
     pub limits: RwLock<Limits>,
+    /// Set before any thread starts, if `audit.enable` is.
+    pub audit: OnceLock<Audit>,
     post: Post,
 
     /// Written by Final alone.
@@ -124,6 +127,7 @@ impl Shared {
             boot,
             started,
             limits: limits.into(),
+            audit: OnceLock::new(),
             post,
             tree: Default::default(),
             zxid: Default::default(),

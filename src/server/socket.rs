@@ -33,15 +33,44 @@ pub trait Socket: Read + Write {
     }
 }
 
+const TAKEN: &str = "the stream is taken only as its holder ends";
+
 pub struct PolledStream {
-    stream: Stream,
+    /// `None` only once `into_stream` has taken it.
+    stream: Option<Stream>,
     poller: Arc<Poller>,
     registered: Option<Interest>,
 }
 
 impl PolledStream {
     pub fn new(stream: Stream, poller: &Arc<Poller>) -> Self {
-        Self { stream, poller: poller.clone(), registered: None }
+        Self { stream: Some(stream), poller: poller.clone(), registered: None }
+    }
+
+    /// See [`Stream::handshake`].
+    pub fn handshake(&mut self) -> io::Result<bool> {
+        self.stream_mut().handshake()
+    }
+
+    /// Takes the connection out of the poller, still open.
+    pub fn into_stream(mut self) -> Stream {
+        self.leave_poller().expect(TAKEN)
+    }
+
+    fn leave_poller(&mut self) -> Option<Stream> {
+        let stream = self.stream.take()?;
+        if self.registered.is_some() {
+            self.poller.delete(stream.socket()).ok();
+        }
+        Some(stream)
+    }
+
+    fn stream(&self) -> &Stream {
+        self.stream.as_ref().expect(TAKEN)
+    }
+
+    fn stream_mut(&mut self) -> &mut Stream {
+        self.stream.as_mut().expect(TAKEN)
     }
 }
 
@@ -51,47 +80,46 @@ impl Socket for PolledStream {
         let event = || Event::new(key, interest.read, interest.write);
         match self.registered.replace(interest) {
             Some(registered) if registered == interest => Ok(()),
-            Some(_) => self.poller.modify_with_mode(self.stream.socket(), event(), PollMode::Level),
-            // SAFETY: `drop` deletes the socket from the poller before it is closed.
-            None => unsafe { self.poller.add_with_mode(self.stream.socket(), event(), PollMode::Level) },
+            Some(_) => self.poller.modify_with_mode(self.stream().socket(), event(), PollMode::Level),
+            // SAFETY: `leave_poller` deletes the socket from the poller before it is closed.
+            None => unsafe { self.poller.add_with_mode(self.stream().socket(), event(), PollMode::Level) },
         }
     }
 
     fn has_buffered_input(&self) -> bool {
-        self.stream.has_buffered_input()
+        self.stream().has_buffered_input()
     }
 
     fn wants_write(&self) -> bool {
-        self.stream.wants_write()
+        self.stream().wants_write()
     }
 }
 
 impl Drop for PolledStream {
     fn drop(&mut self) {
-        self.stream.notify_close();
-        if self.registered.is_some() {
-            self.poller.delete(self.stream.socket()).ok();
+        if let Some(mut stream) = self.leave_poller() {
+            stream.notify_close();
         }
     }
 }
 
 impl Read for PolledStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(buffer)
+        self.stream_mut().read(buffer)
     }
 }
 
 impl Write for PolledStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes)
+        self.stream_mut().write(bytes)
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        self.stream.write_vectored(slices)
+        self.stream_mut().write_vectored(slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
+        self.stream_mut().flush()
     }
 }
 

@@ -8,14 +8,16 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use log::info;
 
 use super::admin::{Admin, Inspector, Reports};
+use super::audit::Audit;
 use super::config::Config;
+use super::connections::ClientPort;
 use super::connections::poll_loop::{LoopInput, PollLoop};
+use super::credentials::Credentials;
 use super::ensemble::Transfers;
 use super::ensemble::peer_loop::{self, PeerInput};
-use super::listener::Listener;
+use super::handshakes::Handshakes;
 use super::pipeline::final_stage::Final;
 use super::pipeline::prep::Prep;
 use super::pipeline::sync::{Chores, Snapshots, Sync};
@@ -43,14 +45,18 @@ pub struct Wiring {
 }
 
 #[derive(Clone)]
-struct Spawner {
+pub struct Spawner {
     reports: Sender<Report>,
     _alive: Sender<()>,
 }
 
 impl Spawner {
     /// An error or a panic in any thread takes the whole server down.
-    fn spawn(&self, name: &'static str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    pub fn spawn(
+        &self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let spawner = self.clone();
         let watched = move || {
             let outcome = catch_unwind(AssertUnwindSafe(body));
@@ -64,7 +70,7 @@ impl Spawner {
         thread::Builder::new().name(name.into()).spawn(watched).map(drop).context("cannot start a thread")
     }
 
-    fn stage<S: Stage<Input: Send> + Send + 'static>(
+    pub fn stage<S: Stage<Input: Send> + Send + 'static>(
         &self,
         stage: S,
         inbox: Receiver<Option<S::Input>>,
@@ -98,13 +104,8 @@ macro_rules! channels {
 }
 
 pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
-    let bind = |address| {
-        let bound = Listener::bind(address, config.listen_backlog);
-        bound.with_context(|| format!("cannot listen for clients on {address}"))
-    };
-    let mut listeners = config.client_address.iter().map(bind).collect::<Result<Vec<_>>>()?;
-    let client_address = listeners.first().map(Listener::address);
-    listeners.iter().for_each(|listener| info!("listening for clients on {}", listener.address()));
+    let mut ports = ClientPort::bind_all(&config)?;
+    let client_address = config.client_address.as_ref().map(|_| ports[0].listener.address());
 
     let loop_inboxes = (0..config.poll_loops).map(|_| PolledInbox::new()).collect::<Result<Vec<_>, _>>()?;
     let (loops, links_inbox) =
@@ -118,6 +119,12 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     let shared = Arc::new(Shared::new(config, random().max(1), Instant::now(), post));
     let (alive, all_ended) = unbounded();
     let (spawner, share) = (Spawner { reports: reports.clone(), _alive: alive }, || shared.clone());
+
+    let (config, security) = (&shared.config, &shared.config.security);
+    if security.audit_enabled {
+        shared.audit.set(Audit::open(security, Now::read_clock())?).ok();
+    }
+    let credentials = Credentials::start(&spawner, &shared)?;
 
     let (server, sync_spawner) = (share(), spawner.clone());
     spawner.spawn(Sync::NAME, move || {
@@ -134,13 +141,17 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     spawner.stage(Reports(inspector.clone()), reports_inbox)?;
     spawner.stage(Admin { inspector, reports }, admin)?;
     for (index, inbox) in loop_inboxes.into_iter().enumerate() {
-        let (listeners, all_loops) = (std::mem::take(&mut listeners), loops.clone());
-        let poll_loop = PollLoop { shared: share(), index, inbox, listeners, all_loops };
+        let (ports, all_loops, credentials) =
+            (std::mem::take(&mut ports), loops.clone(), credentials.clone());
+        // The connection limits bound their number.
+        let start_handshakes = |_| Handshakes::start(&spawner, config.handshake_timeout, usize::MAX);
+        let handshakes = security.client_tls.as_ref().map(start_handshakes).transpose()?;
+        let poll_loop = PollLoop { shared: share(), index, inbox, ports, all_loops, handshakes, credentials };
         spawner.spawn("poll", move || poll_loop.run())?;
     }
     if shared.config.is_ensemble() {
-        let server = share();
-        spawner.spawn("peers", move || peer_loop::run(&server, links_inbox))?;
+        let (server, peer_spawner) = (share(), spawner.clone());
+        spawner.spawn("peers", move || peer_loop::run(&server, links_inbox, &peer_spawner))?;
         spawner.stage(Transfers::new(share()), transfers)?;
     }
     Ok(Wiring { shared, client_address, loops, stop, all_ended })

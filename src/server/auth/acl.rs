@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use super::identities::same_secret;
 use super::{Identities, Scheme};
+use crate::net::{sasl, tls};
 use crate::protocol::{Acl, EncodedAcl, ErrorCode, Permissions};
 use crate::server::config::security::Security;
 use crate::tree::AclList;
@@ -64,6 +65,8 @@ fn is_valid(security: &Security, entry: &Acl) -> bool {
         "world" => entry.is_for_anyone(),
         "digest" => security.digest_enabled && entry.id.trim_end_matches(':').split(':').count() == 2,
         "ip" => network(&entry.id).is_some(),
+        "sasl" => security.sasl_enabled && sasl::is_valid_name(&entry.id),
+        "x509" => security.x509_enabled && tls::is_valid_name(&entry.id),
         _ => false,
     }
 }

@@ -43,6 +43,14 @@ impl Identities {
         Self { ip: ip.to_canonical(), is_super: false, proved: Vec::new() }
     }
 
+    /// With the subject of a verified client certificate, if there was one.
+    pub fn with_certificate(security: &Security, ip: IpAddr, subject: Option<String>) -> Self {
+        let mut identities = Self::new(ip);
+        // A subject too long to hold gives no identity.
+        subject.map(|subject| identities.add(security, Scheme::X509, subject));
+        identities
+    }
+
     pub fn proved(&self) -> impl Iterator<Item = (Scheme, &str)> {
         self.proved.iter().map(|(scheme, id)| (*scheme, id.as_str()))
     }
@@ -56,23 +64,38 @@ impl Identities {
     ) -> Result<(), ErrorCode> {
         match scheme {
             "ip" => Ok(()),
-            "digest" if security.digest_enabled => {
-                let id = digest_id(credentials);
-                self.is_super |=
-                    security.super_digest.as_ref().is_some_and(|digest| same_secret(digest, &id));
-                self.add(Scheme::Digest, id)
-            }
+            "digest" if security.digest_enabled => self.add(security, Scheme::Digest, digest_id(credentials)),
+            // The TLS handshake has done all that there is to do.
+            "x509" if self.holds(scheme) => Ok(()),
             _ => Err(ErrorCode::AuthFailed),
         }
     }
 
-    pub fn add(&mut self, scheme: Scheme, id: String) -> Result<(), ErrorCode> {
+    /// Whether it has an identity in one of the required schemes, if there are any.
+    #[inline]
+    pub fn may_be_served(&self, security: &Security) -> bool {
+        security.required_schemes.is_empty()
+            || security.required_schemes.iter().any(|scheme| self.holds(scheme))
+    }
+
+    fn holds(&self, scheme: &str) -> bool {
+        scheme == "ip" || self.proved().any(|(held, _)| held.name() == scheme)
+    }
+
+    /// Adds an identity that has been proved.
+    pub fn add(&mut self, security: &Security, scheme: Scheme, id: String) -> Result<(), ErrorCode> {
         if self.proved().any(|held| held == (scheme, &id)) {
             return Ok(());
         }
         if self.proved().map(|(_, held)| held.len()).sum::<usize>() + id.len() > IDENTITY_BYTES_MAX {
             return Err(ErrorCode::AuthFailed);
         }
+        let super_users = match scheme {
+            Scheme::Digest => security.super_digest.as_slice(),
+            Scheme::Sasl => &security.sasl_super_users,
+            Scheme::X509 => security.x509_super_user.as_slice(),
+        };
+        self.is_super |= super_users.iter().any(|user| same_secret(user, &id));
         self.proved.push((scheme, id));
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::liveness::Liveness;
 use super::survey::Latest;
 use crate::net::framing::{BadLength, Framer};
 use crate::net::outgoing::Outgoing;
+use crate::net::sasl::ServerExchange;
 use crate::server::admin::{self, ToAdmin};
 use crate::server::auth::Identities;
 use crate::server::metrics::Traffic;
@@ -35,6 +36,8 @@ pub enum Phase {
         is_new_session: bool,
     },
     Open,
+    /// A SASL step is being taken off the loop. Requests behind it wait unread.
+    Authenticating,
     /// Its last request or four-letter word is taken, and the close will come with the reply.
     Finishing,
     /// To be closed once all is written.
@@ -55,6 +58,9 @@ pub struct Connection<S> {
     pub latest: Latest,
     pub outgoing: Outgoing,
     pub is_dirty: bool,
+    pub sasl: Option<Box<ServerExchange>>,
+    /// What the log line of its close should add to the reason.
+    pub close_detail: Option<Box<str>>,
     socket: S,
     pub interest: Interest,
     framer: Framer,
@@ -85,6 +91,8 @@ impl<S: Socket> Connection<S> {
             latest: Latest::default(),
             outgoing: Outgoing::default(),
             is_dirty: false,
+            sasl: None,
+            close_detail: None,
             socket,
             interest: Interest::READ,
             framer: Framer::default(),
@@ -97,7 +105,7 @@ impl<S: Socket> Connection<S> {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.in_flight.is_empty() && self.outgoing.is_empty()
+        self.in_flight.is_empty() && self.outgoing.is_empty() && !self.socket.wants_write()
     }
 
     /// Whether its client has left more replies unread than the budget allows.
@@ -192,7 +200,7 @@ impl<S: Socket> Connection<S> {
             _ if intake.is_draining => false,
             Phase::New => true,
             Phase::Open => !self.is_backed_up() && intake.budget.has_room_for(&self.in_flight),
-            Phase::Opening { .. } | Phase::Finishing | Phase::Closing(_) => false,
+            Phase::Opening { .. } | Phase::Authenticating | Phase::Finishing | Phase::Closing(_) => false,
         }
     }
 
@@ -213,7 +221,10 @@ impl<S: Socket> Connection<S> {
         }
         let input = read_some(&mut self.socket, buffer).map_err(|error| match error.kind() {
             std::io::ErrorKind::ConnectionReset => CloseReason::ClientHungUp,
-            _ => CloseReason::SocketFailed,
+            _ => {
+                self.close_detail = Some(error.to_string().into());
+                CloseReason::SocketFailed
+            }
         })?;
         let left = self.take_frames(intake, input.ok_or(CloseReason::ClientHungUp)?, now)?;
         if !left.is_empty() {

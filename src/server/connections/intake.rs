@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use super::Entropy;
 use super::admission::Budget;
+use super::authentication::SaslStep;
 use super::connection::{Connection, Phase};
-use crate::protocol::{ErrorCode, OpCode, Put, Reader, Request, RequestHeader};
+use crate::protocol::{ErrorCode, OpCode, Reader, Request, RequestHeader};
 use crate::server::metrics::Traffic;
 use crate::server::pipeline::{CloseReason, Op, Pending, Requests, SessionClaim, ToFinal, ToThrottle};
 use crate::server::shared::{Limits, Mode, Service, Shared};
@@ -29,6 +30,7 @@ pub struct Intake {
     pub traffic: Traffic,
     /// Sessions whose last activity had not been reported when their connection closed.
     pub departed: Vec<i64>,
+    pub slow_sasl_steps: Vec<SaslStep>,
     for_final: Requests,
     for_throttle: Requests,
 }
@@ -46,6 +48,7 @@ impl Intake {
             entropy,
             traffic,
             departed,
+            slow_sasl_steps: Vec::new(),
             for_final,
             for_throttle,
         };
@@ -113,12 +116,15 @@ impl<S: Socket> Connection<S> {
         self.latest.opcode = OpCode::from_wire(opcode);
         self.latest.xid = Some(xid).filter(|&xid| xid >= 0).or(self.latest.xid);
         let op = match self.latest.opcode {
+            Some(opcode @ (OpCode::Auth | OpCode::Sasl)) => {
+                return self.authenticate(intake, xid, opcode, body, now);
+            }
+            _ if !self.client.identities.may_be_served(&intake.shared.config.security) => {
+                return self.refuse_stranger(intake, xid, now);
+            }
             None | Some(OpCode::Check) => {
                 let then_close = Some(CloseReason::UnknownOperation);
                 Op::Answered { error: Some(ErrorCode::Unimplemented), zxid: Some(-1), then_close }
-            }
-            Some(opcode @ (OpCode::Auth | OpCode::Sasl)) => {
-                return self.authenticate(intake, xid, opcode, body, now);
             }
             Some(OpCode::CloseSession) if self.client.is_local => {
                 intake.shared.local_sessions.lock().take(self.client.session, self.id);
@@ -129,6 +135,9 @@ impl<S: Socket> Connection<S> {
             Some(opcode) => {
                 if self.client.is_local && intake.shared.config.local_sessions_upgrading_enabled {
                     self.upgrade_if_needed(intake, opcode, body, now)?;
+                }
+                if let Some(audit) = intake.shared.audit.get() {
+                    audit.note(&self.client, self.next_number, opcode, body, now);
                 }
                 Op::Write(opcode)
             }
@@ -163,38 +172,6 @@ impl<S: Socket> Connection<S> {
             self.phase = Phase::Finishing;
         }
         Ok(())
-    }
-
-    /// Later requests carry the new identities, and earlier ones keep theirs.
-    fn authenticate(
-        &mut self,
-        intake: &mut Intake,
-        xid: i32,
-        opcode: OpCode,
-        body: &[u8],
-        now: Instant,
-    ) -> Result<(), CloseReason> {
-        let mut reply = Vec::new();
-        let outcome = match Request::decode(opcode, &mut Reader::new(body)).or(Err(CloseReason::Malformed))? {
-            Request::Auth { scheme, credentials } => {
-                let identities = &mut Arc::make_mut(&mut self.client).identities;
-                identities.authenticate(&intake.shared.config.security, &scheme, credentials)
-            }
-            // As a ZooKeeper without a JAAS file answers.
-            _ => {
-                reply.put_nullable_bytes(None);
-                Ok(())
-            }
-        };
-        intake.shared.metrics.auth_failed_count.add(outcome.is_err().into());
-        let then_close = outcome.is_err().then_some(CloseReason::AuthFailed);
-        self.submit(
-            intake,
-            xid,
-            Op::Answered { error: outcome.err(), zxid: Some(0), then_close },
-            &reply,
-            now,
-        )
     }
 
     /// A local session becomes global just ahead of its first ephemeral node.

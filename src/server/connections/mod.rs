@@ -4,6 +4,7 @@
 //! Invariant: it never blocks, and never touches the tree or the disk.
 
 mod admission;
+mod authentication;
 mod connection;
 mod gate;
 mod handshake;
@@ -12,6 +13,7 @@ mod liveness;
 mod local_sessions;
 pub mod poll_loop;
 mod survey;
+mod ports;
 mod upkeep;
 
 use std::mem;
@@ -27,6 +29,7 @@ pub use gate::Gate;
 pub use handshake::Entropy;
 pub use local_sessions::LocalSessions;
 pub use survey::ConnectionFacts;
+pub use ports::ClientPort;
 
 use super::auth::Identities;
 use super::pipeline::{CloseReason, ConnectionId, Part, Piece, Replies, ToFinal};
@@ -71,11 +74,20 @@ impl<S: Socket> Connections<S> {
     }
 
     pub fn adopt(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
-        let shared = &self.intake.shared;
-        if let Err(reason) = shared.gate.enter(identities.ip, &shared.limits.read()) {
-            shared.metrics.connection_rejected.add(1);
-            return self.report_close(peer, None, reason);
+        if self.reserve(peer) {
+            self.adopt_reserved(socket, peer, identities, now);
         }
+    }
+
+    /// Counts a caller against the connection limits, unless they refuse it.
+    fn reserve(&self, peer: SocketAddr) -> bool {
+        let shared = &self.intake.shared;
+        let entered = shared.gate.enter(peer.ip(), &shared.limits.read());
+        shared.metrics.connection_rejected.add(entered.is_err().into());
+        entered.map_err(|reason| self.report_close(peer, None, reason, None)).is_ok()
+    }
+
+    fn adopt_reserved(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
         self.serial = self.serial.wrapping_add(1);
         let slot = self.slab.vacant_key();
         let id = ConnectionId::new(self.index, slot, self.serial);
@@ -203,19 +215,26 @@ impl<S: Socket> Connections<S> {
             self.intake.send(now);
             self.intake.shared.send(ToFinal::Closed(connection.id));
         }
-        self.intake.shared.gate.leave(connection.client.identities.ip);
-        self.report_close(connection.peer, connection.session(), reason);
+        self.intake.shared.gate.leave(connection.peer.ip());
+        self.report_close(connection.peer, connection.session(), reason, connection.close_detail.as_deref());
     }
 
-    fn report_close(&self, peer: SocketAddr, session: Option<i64>, reason: CloseReason) {
+    fn report_close(
+        &self,
+        peer: SocketAddr,
+        session: Option<i64>,
+        reason: CloseReason,
+        detail: Option<&str>,
+    ) {
+        let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
         *self.intake.shared.metrics.disconnects.lock().entry(reason).or_default() += 1;
         match (session, reason) {
-            (Some(session), _) => info!("session {session:#x} at {peer} disconnected: {reason}"),
+            (Some(session), _) => info!("session {session:#x} at {peer} disconnected: {reason}{detail}"),
             // Health checks come and go like this all day.
             (None, CloseReason::WordAnswered | CloseReason::ClientHungUp) => {
                 debug!("{peer} disconnected: {reason}")
             }
-            (None, _) => warn_limited!("{peer} disconnected: {reason}"),
+            (None, _) => warn_limited!("{peer} disconnected: {reason}{detail}"),
         }
     }
 }

@@ -1,15 +1,20 @@
 //! The thread around [`Connections`]. The first loop also accepts, and deals the sockets out in turn.
 
-use std::net::SocketAddr;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use crossbeam_channel::Sender;
 
+use super::authentication::TakenSaslStep;
+use super::ports::{ClientPort, Transport};
 use super::{Connections, ToLoop};
 use crate::net::stream::Stream;
 use crate::server::auth::Identities;
+use crate::server::credentials::Credentials;
+use crate::server::handshakes::Handshakes;
 use crate::server::listener::Listener;
 use crate::server::pipeline::CloseReason;
 use crate::server::shared::Shared;
@@ -21,7 +26,9 @@ const FIRST_LISTENER_KEY: usize = usize::MAX - 1;
 
 pub enum LoopInput {
     Mail(ToLoop),
-    Adopt(Stream, SocketAddr),
+    Accepted(TcpStream, SocketAddr, Transport),
+    Handshaken(io::Result<Stream>, SocketAddr),
+    Sasl(Box<TakenSaslStep>),
     /// The server is stopping. The loop drops the sender once nothing is in flight.
     Drain(Sender<()>),
 }
@@ -30,60 +37,130 @@ pub struct PollLoop {
     pub shared: Arc<Shared>,
     pub index: usize,
     pub inbox: PolledInbox<LoopInput>,
-    pub listeners: Vec<Listener>,
+    pub ports: Vec<ClientPort>,
     pub all_loops: Vec<PolledSender<LoopInput>>,
+    /// Set if a port takes TLS.
+    pub handshakes: Option<Handshakes>,
+    pub credentials: Credentials,
 }
 
 impl PollLoop {
-    pub fn run(self) -> Result<()> {
-        let Self { shared, index, mut inbox, listeners, all_loops } = self;
-        let watched = listeners
-            .into_iter()
-            .enumerate()
-            .map(|(at, it)| it.watched_by(inbox.poller(), FIRST_LISTENER_KEY - at));
-        let mut listeners = watched.collect::<Result<Vec<_>, _>>()?;
-        let mut connections = Connections::new(shared.clone(), index, system_entropy());
-        let (mut dealt_to, mut draining, mut now) = (all_loops.iter().cycle(), None, Instant::now());
+    pub fn run(mut self) -> Result<()> {
+        let (mut listeners, mut transports) = (Vec::new(), Vec::new());
+        for ClientPort { listener, transport } in self.ports.drain(..) {
+            listeners.push(listener.watched_by(self.inbox.poller(), FIRST_LISTENER_KEY - listeners.len())?);
+            transports.push(transport);
+        }
+        let mut connections = Connections::new(self.shared.clone(), self.index, system_entropy());
+        let (mut dealt_to, mut draining, mut now) = (self.all_loops.iter().cycle(), None, Instant::now());
         loop {
-            inbox.wait(
+            self.inbox.wait(
                 listeners.iter().filter_map(Listener::resume_at).chain(connections.deadline(now)).min(),
             )?;
             now = Instant::now();
-            for event in inbox.events() {
-                match listeners.get_mut(FIRST_LISTENER_KEY - event.key) {
+            for event in self.inbox.events() {
+                let port = FIRST_LISTENER_KEY - event.key;
+                match listeners.get_mut(port) {
                     Some(listener) => listener.accept_some(now, |socket, peer| {
-                        if shared.config.client_tcp_keep_alive {
-                            socket2::SockRef::from(&socket).set_keepalive(true).ok();
-                        }
                         dealt_to
                             .next()
-                            .inspect(|next| next.send(LoopInput::Adopt(Stream::plain(socket), peer)));
+                            .inspect(|next| next.send(LoopInput::Accepted(socket, peer, transports[port])));
                     }),
                     None => connections.handle_ready(event.key, event.readable, event.writable, now),
                 }
             }
-            for input in inbox.drain() {
+            for input in self.inbox.drain() {
                 match input {
                     Some(LoopInput::Mail(message)) => connections.handle(message, now),
-                    Some(LoopInput::Adopt(stream, peer)) => {
-                        connections.adopt(
-                            PolledStream::new(stream, inbox.poller()),
-                            peer,
-                            Identities::new(peer.ip()),
-                            now,
-                        );
+                    Some(LoopInput::Accepted(socket, peer, transport)) => {
+                        self.welcome(&mut connections, socket, peer, transport, now);
                     }
+                    Some(LoopInput::Handshaken(outcome, peer)) => {
+                        self.settle(&mut connections, outcome, peer, now)
+                    }
+                    Some(LoopInput::Sasl(taken)) => connections.finish_sasl_step(*taken, now),
                     Some(LoopInput::Drain(done)) => {
                         listeners.clear();
                         connections.drain();
                         draining = Some(done);
                     }
-                    None => return Ok(connections.close_all(CloseReason::Stopping, now)),
+                    None => {
+                        connections.close_all(CloseReason::Stopping, now);
+                        return Ok(());
+                    }
                 }
             }
             connections.end_turn(now);
+            for step in connections.slow_sasl_steps() {
+                let sender = self.inbox.sender();
+                self.credentials.run(move || sender.send(LoopInput::Sasl(step.take().into())));
+            }
             listeners.iter_mut().for_each(|listener| listener.resume_if_due(now));
             draining.take_if(|_| connections.is_drained());
+        }
+    }
+
+    /// A caller counts against the connection limits from before its TLS handshake.
+    fn welcome(
+        &self,
+        connections: &mut Connections<PolledStream>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        transport: Transport,
+        now: Instant,
+    ) {
+        let config = &self.shared.config;
+        if config.client_tcp_keep_alive {
+            socket2::SockRef::from(&socket).set_keepalive(true).ok();
+        }
+        let secure = config.security.client_tls.as_ref().zip(self.handshakes.as_ref());
+        let Some((tls, handshakes)) = secure.filter(|_| transport != Transport::Plain) else {
+            let stream = PolledStream::new(Stream::plain(socket), self.inbox.poller());
+            return connections.adopt(stream, peer, Identities::new(peer.ip()), now);
+        };
+        if connections.reserve(peer) {
+            let sender = self.inbox.sender();
+            let done = move |outcome| sender.send(LoopInput::Handshaken(outcome, peer));
+            match if transport == Transport::Either { tls.accept_either(socket) } else { tls.accept(socket) }
+            {
+                Ok(stream) => handshakes.shake(stream, done),
+                Err(error) => done(Err(error)),
+            }
+        }
+    }
+
+    fn settle(
+        &self,
+        connections: &mut Connections<PolledStream>,
+        outcome: io::Result<Stream>,
+        peer: SocketAddr,
+        now: Instant,
+    ) {
+        let shared = &self.shared;
+        match outcome {
+            Ok(stream) => {
+                let identities =
+                    Identities::with_certificate(&shared.config.security, peer.ip(), stream.peer_subject());
+                connections.adopt_reserved(
+                    PolledStream::new(stream, self.inbox.poller()),
+                    peer,
+                    identities,
+                    now,
+                );
+            }
+            Err(error) => {
+                let reason = match error.kind() {
+                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => CloseReason::ClientHungUp,
+                    ErrorKind::TimedOut => CloseReason::HandshakeTimedOut,
+                    _ => CloseReason::TlsFailed,
+                };
+                shared
+                    .metrics
+                    .sessionless_connections_expired
+                    .add((reason == CloseReason::HandshakeTimedOut).into());
+                shared.gate.leave(peer.ip());
+                connections.report_close(peer, None, reason, Some(&error.to_string()));
+            }
         }
     }
 }

@@ -155,7 +155,11 @@ impl<S: Socket> Links<S> {
         if let Some(&(_, oldest)) = unproved.iter().min().filter(|_| unproved.len() >= UNPROVED_CALLERS_MAX) {
             self.wires.remove(oldest);
         }
-        self.add_wire(socket, Side::Caller, now);
+        let key = self.add_wire(socket, Side::Caller, now);
+        // Its first frame may have come with the end of a TLS handshake.
+        if self.wires[key].socket.has_buffered_input() {
+            self.handle_readable(key, now);
+        }
     }
 
     pub fn dialled(&mut self, Dial { member, address }: Dial, outcome: io::Result<S>, now: Instant) {

@@ -34,6 +34,10 @@ pub enum CloseReason {
     UnknownOperation,
     #[error("authentication failed or is required")]
     AuthFailed,
+    #[error("its TLS handshake failed")]
+    TlsFailed,
+    #[error("it asked for an ensemble that ensembleAuthName does not list")]
+    WrongEnsemble,
     #[error("maxClientCnxns is reached for its address")]
     TooManyFromAddress,
     #[error("maxCnxns is reached")]

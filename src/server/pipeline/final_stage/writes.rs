@@ -20,13 +20,16 @@ impl Desk {
         let Self { shared, outlets, watches, results, .. } = self;
         let mut notifier =
             Notifier { security: &shared.config.security, outlets, watches, zxid: record.zxid };
+        let audit = shared.audit.get();
         results.clear();
         tree.apply(record, &mut |tree, effect| {
             notifier.announce(tree, effect);
+            audit.inspect(|audit| audit.observe(record, effect));
             if is_ours {
                 put_result(tree, record.txn, effect, results);
             }
         })?;
+        audit.filter(|_| record.boot == shared.boot).inspect(|audit| audit.conclude(record));
 
         let session = record.source.session;
         if is_ours {

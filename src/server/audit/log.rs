@@ -1,4 +1,4 @@
-//! The audit log: who asked for each write and how it ended, in ZooKeeper's `key=value` lines.
+//! The audit log's lines, in ZooKeeper's `key=value` format, and the thread that writes them.
 //!
 //! Invariant: recording never waits for the disk. Past the queue's bound, events are counted and reported lost.
 //! Invariant: an event is one line with the fields it was given, whatever its users' text holds.
@@ -18,8 +18,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parking_lot::{Condvar, Mutex};
 
-use super::warn::warn_limited;
 use crate::protocol::{Acl, CreateMode};
+use crate::server::warn::warn_limited;
 
 /// About 200,000 events.
 const QUEUE_BYTES_MAX: usize = 32 << 20;
@@ -43,25 +43,15 @@ pub enum Operation<'a> {
 pub struct Caller<'a> {
     pub session: i64,
     pub ip: IpAddr,
-    /// From [`users`].
+    /// The names of its identities, joined by commas.
     pub users: &'a str,
 }
 
-/// The `user` field for a connection's `(scheme, id)` pairs. A digest's hash is left out.
-pub fn users<'a>(identities: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let names = identities.into_iter().filter_map(|(scheme, id)| match scheme {
-        "super" => None,
-        "digest" => id.split(':').next(),
-        _ => Some(id),
-    });
-    names.collect::<Vec<_>>().join(",")
-}
-
-/// The open log. Opening it records the server's start; dropping it records the stop and writes all out.
+/// The open log. Opening it records the server's start; closing it records the stop and writes all out.
 pub struct AuditLog {
     shared: Arc<Shared>,
     server_user: String,
-    writer: Option<JoinHandle<()>>,
+    writer: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
@@ -101,7 +91,7 @@ impl AuditLog {
         let log = Self {
             shared,
             server_user: server_user.unwrap_or_else(|| "rookery".into()),
-            writer: Some(writer),
+            writer: Some(writer).into(),
         };
         log.record_own("serverStart", Outcome::Success);
         Ok(log)
@@ -127,6 +117,14 @@ impl AuditLog {
         );
     }
 
+    pub fn close(&self) {
+        let Some(writer) = self.writer.lock().take() else { return };
+        self.record_own("serverStop", Outcome::Invoked);
+        self.shared.queue.lock().closed = true;
+        self.shared.filled.notify_one();
+        let _ = writer.join();
+    }
+
     fn record_own(&self, operation: &str, outcome: Outcome) {
         self.push(format_args!("user={}\toperation={operation}", Text(&self.server_user)), outcome);
     }
@@ -146,12 +144,7 @@ impl AuditLog {
 
 impl Drop for AuditLog {
     fn drop(&mut self) {
-        self.record_own("serverStop", Outcome::Invoked);
-        self.shared.queue.lock().closed = true;
-        self.shared.filled.notify_one();
-        if let Some(writer) = self.writer.take() {
-            let _ = writer.join();
-        }
+        self.close();
     }
 }
 
@@ -296,7 +289,7 @@ mod tests {
 
     #[test]
     fn a_users_text_adds_no_field_and_no_line() {
-        let users = &users([("ip", "::1"), ("digest", "a\tb:aGFzaA=="), ("super", "")]);
+        let users = "::1,a\tb";
         let lines =
             lines_of(|log| log.record(Caller { users, ..CALLER }, Operation::Delete("/é\r\n/x"), false));
         let fields = "session=0x1f\tuser=::1,a\\tb\tip=127.0.0.1\toperation=delete\tznode=/é\\r\\n/x";
@@ -316,7 +309,7 @@ mod tests {
 
     #[test]
     fn a_stalled_writer_costs_events_and_not_memory() {
-        let log = AuditLog { shared: Arc::default(), server_user: String::new(), writer: None };
+        let log = AuditLog { shared: Arc::default(), server_user: String::new(), writer: None.into() };
         log.shared.queue.lock().text = "x".repeat(QUEUE_BYTES_MAX);
         log.record(CALLER, Operation::Reconfig, true);
         let queue = log.shared.queue.lock();
