@@ -9,8 +9,9 @@ use std::time::Duration;
 use rookery::client::State::{AuthFailed, Closed, Connected, Disconnected, Expired};
 use rookery::client::{Acl, CreateOptions, Error, EventType, Options, Permissions, SessionKey, Watcher};
 
+use crate::shared::process::Port;
+use crate::shared::server::{Kind, Server};
 use crate::support::proxy::{PING, SET_DATA, Trap};
-use crate::support::server::{Kind, Port, Server};
 use crate::support::{
     PATIENCE, SHORT_SESSION, Sandbox, children, create, eventually, next, options, reporting, take,
 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rookery::client::recipes::{Counter, Lock, ReadWriteLock};
 
-use crate::support::server::java;
+use crate::shared::server::java;
 use crate::support::{Sandbox, children, eventually};
 
 #[test]

@@ -8,7 +8,8 @@ use rookery::client::Error;
 use tempfile::TempDir;
 
 use crate::security::{REQUIRE_SASL, users};
-use crate::support::server::{Kind, Port, Process, Server};
+use crate::shared::process::{Port, Process};
+use crate::shared::server::{Kind, Server};
 use crate::support::{eventually, options};
 
 /// Set for the second run of the test, which is the client: the Kerberos library takes its settings from

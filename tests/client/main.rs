@@ -10,5 +10,7 @@ mod kerberos;
 mod operations;
 mod recipes;
 mod security;
+#[path = "../support/mod.rs"]
+mod shared;
 mod support;
 mod watches;

@@ -3,8 +3,9 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rookery::client::{Client, CreateOptions, Error, Options, State};
 
+use crate::shared::process::Port;
+use crate::shared::server::{Kind, Server};
 use crate::support::proxy::Proxy;
-use crate::support::server::{Kind, Port, Server};
 use crate::support::{eventually, options, reporting, take};
 
 pub const REQUIRE_SASL: &str = "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider

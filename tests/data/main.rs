@@ -4,4 +4,6 @@
 mod looking;
 mod moving;
 mod restoring;
+#[path = "../support/mod.rs"]
+mod shared;
 mod support;

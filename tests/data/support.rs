@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
@@ -10,27 +10,23 @@ use std::{env, thread};
 
 use rookery::client::{Client, CreateOptions};
 use serde_json::Value;
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
+
+use crate::shared::process::Port;
 
 const ROOKERY: &str = env!("CARGO_BIN_EXE_rookery");
 
 pub struct Server {
     process: Option<Child>,
     home: TempDir,
-    /// For clients, for the quorum and for elections. Bound but not listening, they stay ours across restarts.
-    ports: [Socket; 3],
+    /// For clients, for the quorum and for elections.
+    ports: [Port; 3],
 }
 
 impl Server {
     pub fn new() -> Self {
-        let reserve = |()| {
-            let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-            socket.set_reuse_address(true).unwrap();
-            socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-            socket
-        };
-        let server = Self { process: None, home: TempDir::new().unwrap(), ports: [(); 3].map(reserve) };
+        let server =
+            Self { process: None, home: TempDir::new().unwrap(), ports: [(); 3].map(|()| Port::reserve()) };
         fs::create_dir(server.path("data")).unwrap();
         server.configure("");
         server
@@ -67,7 +63,7 @@ impl Server {
     }
 
     fn port(&self, which: usize) -> u16 {
-        self.ports[which].local_addr().unwrap().as_socket().unwrap().port()
+        self.ports[which].number()
     }
 
     pub fn address(&self) -> String {

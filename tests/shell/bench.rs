@@ -6,7 +6,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Running, Site, eventually};
+use crate::shared::wait_for;
+use crate::support::{Running, Site};
 
 /// Runs until it is interrupted, on one key.
 struct Endless {
@@ -20,7 +21,7 @@ impl Endless {
         let site = Site::new();
         let words = format!("--json -keys 1 -connections 1 -warmup 0 -duration 600 {flags}");
         let bench = Running::start(&mut site.command("bench", &words));
-        let root = eventually(|| {
+        let root = wait_for("the load's root", || {
             site.client.children("/").wait().unwrap().into_iter().find(|name| name != "zookeeper")
         });
         let endless = Self { site, bench, key: format!("/{root}/0/0") };
@@ -30,7 +31,7 @@ impl Endless {
 
     fn await_sets(&self, count: i32) -> i32 {
         let version = || Some(self.site.client.exists(&self.key).wait().unwrap()?.version);
-        eventually(|| version().filter(|&version| version >= count))
+        wait_for("the writes", || version().filter(|&version| version >= count))
     }
 
     fn signal(&self, signal: Signal) {

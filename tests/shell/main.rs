@@ -6,6 +6,8 @@
 mod bench;
 mod dump;
 mod modes;
+#[path = "../support/mod.rs"]
+mod shared;
 mod subtrees;
 mod support;
 mod terminal;

@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use rookery::client::{Client, CreateOptions};
 use rookery::server::TestServer;
@@ -127,17 +126,5 @@ impl Ran {
 
     pub fn json(&self) -> Vec<Value> {
         self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-}
-
-#[track_caller]
-pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "the condition never held");
-        thread::sleep(Duration::from_millis(5));
     }
 }

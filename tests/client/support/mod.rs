@@ -1,20 +1,18 @@
 //! Servers, a proxy that breaks connections, and ways to wait.
 
 pub mod proxy;
-pub mod server;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proxy::Proxy;
 use rookery::client::{Client, CreateOptions, Options, State};
-use server::{Kind, Server};
 
-/// How long anything that should happen may take.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+use crate::shared::server::{Kind, Server};
+pub use crate::shared::{PATIENCE, eventually};
+
 /// For the tests that wait for a session to time out.
 pub const SHORT_SESSION: Duration = Duration::from_secs(4);
 
@@ -100,13 +98,4 @@ pub fn settle(client: &Client) {
     let (sender, done) = mpsc::channel();
     client.sync("/").then(move |result| sender.send(result).unwrap());
     next(&done).unwrap();
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "waited in vain for {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
 }
