@@ -47,6 +47,8 @@ interop: $(ROOKERY) $(VENV)/installed ## Install kazoo and the Java client, and 
 	scripts/install-packages.sh libcurator-recipes-java krb5-kdc krb5-admin-server krb5-user openssl
 	cargo test --locked --lib -- --ignored net::
 	CLIENT_TEST_SERVER=zookeeper cargo test --locked --test client -- --include-ignored
+	scripts/install-packages.sh libfaketime
+	FULL_SIZE_ROOKERY=$(abspath $(ROOKERY)) cargo test --locked --test server --test ensemble -- --include-ignored
 
 lint: $(VENV)/installed ## Check the Rust, shell and Python code
 	cargo fmt --check
