@@ -42,9 +42,9 @@ smoke: $(ROOKERY) ## Drive a real server from the shell
 	scripts/smoke.sh
 
 interop: $(ROOKERY) $(VENV)/installed ## Install kazoo and the Java client, and drive Rookery with them
-	scripts/install-packages.sh default-jdk-headless libzookeeper-java
+	scripts/install-packages.sh default-jdk-headless libzookeeper-java libcurator-recipes-java \
+		krb5-kdc krb5-admin-server krb5-user openssl
 	$(VENV)/bin/pytest tests/interop $(PYTEST_FLAGS)
-	scripts/install-packages.sh libcurator-recipes-java krb5-kdc krb5-admin-server krb5-user openssl
 	cargo test --locked --lib -- --ignored net::
 	CLIENT_TEST_SERVER=zookeeper cargo test --locked --test client -- --include-ignored
 	scripts/install-packages.sh libfaketime

@@ -12,7 +12,7 @@ use std::fmt;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
-use rustls::{Connection, ServerConnection};
+use rustls::Connection;
 
 use super::tls;
 
@@ -48,8 +48,9 @@ impl Stream {
     }
 
     /// An accepted connection that speaks TLS only if the peer's first byte does.
-    pub(super) fn detecting(socket: TcpStream, connection: ServerConnection) -> Self {
-        Self { socket, tls: Some(Session::new(connection.into(), true)) }
+    #[cfg(feature = "server")]
+    pub(super) fn detecting(socket: TcpStream, connection: Connection) -> Self {
+        Self { socket, tls: Some(Session::new(connection, true)) }
     }
 
     /// The socket, for the poller, its options and its addresses.
@@ -78,6 +79,7 @@ impl Stream {
     }
 
     /// The subject of the peer's verified certificate, as Java spells it. Known once the handshake is over.
+    #[cfg(feature = "server")]
     pub fn peer_subject(&self) -> Option<String> {
         let connection = &self.tls.as_ref()?.connection;
         tls::subject_of(connection.peer_certificates().filter(|_| !connection.is_handshaking())?.first()?)
@@ -87,6 +89,7 @@ impl Stream {
     ///
     /// `read` does this too. Calling it apart lets a loop budget the signatures, or leave them to another
     /// thread.
+    #[cfg(feature = "server")]
     pub fn handshake(&mut self) -> io::Result<bool> {
         match self.finish_handshake() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),

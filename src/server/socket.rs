@@ -31,6 +31,10 @@ pub trait Socket: Read + Write {
     fn wants_write(&self) -> bool {
         false
     }
+
+    fn is_tls(&self) -> bool {
+        false
+    }
 }
 
 const TAKEN: &str = "the stream is taken only as its holder ends";
@@ -92,6 +96,10 @@ impl Socket for PolledStream {
 
     fn wants_write(&self) -> bool {
         self.stream().wants_write()
+    }
+
+    fn is_tls(&self) -> bool {
+        self.stream().is_tls()
     }
 }
 

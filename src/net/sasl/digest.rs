@@ -21,6 +21,7 @@ pub fn nonce() -> Result<String, SaslError> {
 }
 
 /// The server's first token.
+#[cfg(feature = "server")]
 pub fn challenge(nonce: &str) -> Vec<u8> {
     format!("realm=\"{REALM}\",nonce=\"{nonce}\",charset=utf-8,algorithm=md5-sess").into_bytes()
 }
@@ -43,6 +44,7 @@ pub fn respond(challenge: &[u8], user: &str, password: &Secret) -> Result<(Vec<u
 /// The user that a client's answer proves, and the server's proof in return.
 ///
 /// An `authzid` is hashed but grants nothing: as in ZooKeeper, a client is who it proved to be.
+#[cfg(feature = "server")]
 pub fn check_response(
     response: &[u8],
     nonce: &str,

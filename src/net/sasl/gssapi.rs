@@ -44,9 +44,9 @@ struct Output(usize, *mut u8);
 
 /// Declares the functions used. Each also takes the minor status first, and returns the major one.
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*);)*) => {
+    ($($(#[$only:meta])? $name:ident($($argument:ty),*);)*) => {
         struct Api {
-            $($name: unsafe extern "C" fn(&mut u32, $($argument),*) -> u32,)*
+            $($(#[$only])? $name: unsafe extern "C" fn(&mut u32, $($argument),*) -> u32,)*
             _library: Library,
         }
 
@@ -55,7 +55,7 @@ macro_rules! functions {
             // headers, and `Api` keeps it loaded for as long as the pointers exist.
             unsafe {
                 let library = Library::new(LIBRARY)?;
-                Ok(Api { $($name: *library.get(stringify!($name))?,)* _library: library })
+                Ok(Api { $($(#[$only])? $name: *library.get(stringify!($name))?,)* _library: library })
             }
         }
     };
@@ -63,13 +63,16 @@ macro_rules! functions {
 
 functions! {
     gss_import_name(&Input, &Oid, &mut Handle);
+    #[cfg(feature = "server")]
     gss_canonicalize_name(Handle, &Oid, &mut Handle);
+    #[cfg(feature = "server")]
     gss_display_name(Handle, &mut Output, Unused);
     gss_display_status(u32, c_int, Unused, &mut u32, &mut Output);
     gss_acquire_cred_from(Handle, u32, &OidSet, c_int, Option<&Store>, &mut Handle, Unused, Unused);
     gss_init_sec_context(
         Handle, &mut Handle, Handle, &Oid, u32, u32, Unused, &Input, Unused, &mut Output, Unused, Unused
     );
+    #[cfg(feature = "server")]
     gss_accept_sec_context(
         &mut Handle, Handle, &Input, Unused, &mut Handle, Unused, &mut Output, Unused, Unused, Unused
     );
@@ -184,6 +187,7 @@ impl Name {
     }
 
     /// The principal in full, with its realm.
+    #[cfg(feature = "server")]
     pub fn canonical(&self) -> Result<String, SaslError> {
         let (mut canonical, mut text) = (Self::default(), Output::new());
         call!(gss_canonicalize_name(self.0, &oid(KERBEROS), &mut canonical.0))?;
@@ -195,6 +199,7 @@ impl Name {
 #[derive(Clone, Copy)]
 pub enum Usage {
     Initiate = 1,
+    #[cfg(feature = "server")]
     Accept = 2,
 }
 
@@ -229,6 +234,7 @@ impl Credential {
 
 impl Context {
     /// Checks a ticket. Gives the context, the client's principal and the token to send back, if any.
+    #[cfg(feature = "server")]
     pub fn accept(credential: &Credential, ticket: &[u8]) -> Result<(Self, String, Vec<u8>), SaslError> {
         let (mut context, mut client, mut reply) = (Self::default(), Name::default(), Output::new());
         let established = call!(gss_accept_sec_context(

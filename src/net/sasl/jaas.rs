@@ -34,6 +34,7 @@ impl Section {
     }
 
     /// The password of each `user_NAME` option.
+    #[cfg(feature = "server")]
     pub fn users(&self) -> HashMap<String, Secret> {
         let user = |(name, password): (&String, &Secret)| {
             Some((name.strip_prefix("user_")?.into(), password.clone()))

@@ -10,17 +10,20 @@ mod digest;
 mod gssapi;
 mod jaas;
 mod kerberos;
+#[cfg(feature = "server")]
+mod kerberos_service;
+#[cfg(feature = "server")]
 mod principal;
+#[cfg(feature = "server")]
 mod server;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod tests;
 
-pub use self::client::{ClientExchange, ClientLogin, ClientStep};
+pub use self::client::{ClientLogin, ClientStep};
+#[cfg(feature = "server")]
 pub use self::principal::is_valid_name;
+#[cfg(feature = "server")]
 pub use self::server::{ServerExchange, ServerLogin, ServerStep};
-
-/// Above the largest Kerberos ticket that Active Directory issues.
-const TOKEN_BYTES_MAX: usize = 128 * 1024;
 
 /// Why an exchange failed. The text is for a log: it holds no secret, and the peer is not told.
 #[derive(Debug, thiserror::Error)]

@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::principal::Shortening;
-use super::{SaslError, TOKEN_BYTES_MAX, digest, jaas, kerberos};
+use super::{SaslError, digest, jaas, kerberos_service};
 use crate::net::properties::{Properties, SetupError};
 use crate::net::secret::Secret;
+
+/// Above the largest Kerberos ticket that Active Directory issues.
+pub(super) const TOKEN_BYTES_MAX: usize = 128 * 1024;
 
 /// What a server checks its clients against. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -21,7 +24,7 @@ struct Login {
 #[derive(Debug)]
 enum Mechanism {
     Digest(HashMap<String, Secret>),
-    Kerberos(kerberos::Service),
+    Kerberos(kerberos_service::Service),
 }
 
 impl ServerLogin {
@@ -29,7 +32,10 @@ impl ServerLogin {
     pub fn load(properties: Properties<'_>) -> Result<Option<Self>, SetupError> {
         let Some(section) = jaas::load(properties, "sasl.serverconfig", "Server")? else { return Ok(None) };
         let (mechanism, default_realm) = if section.is_kerberos() {
-            (Mechanism::Kerberos(kerberos::Service::new(&section, properties)?), kerberos::default_realm())
+            (
+                Mechanism::Kerberos(kerberos_service::Service::new(&section, properties)?),
+                kerberos_service::default_realm(),
+            )
         } else {
             let mut users = section.users();
             if users.is_empty() {
@@ -88,7 +94,7 @@ pub struct ServerExchange {
 enum State {
     Fresh,
     Digest { nonce: String },
-    Kerberos(kerberos::Acceptor),
+    Kerberos(kerberos_service::Acceptor),
     Over,
 }
 

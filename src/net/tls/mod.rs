@@ -11,11 +11,13 @@ mod der;
 mod explain;
 mod host;
 mod name;
+#[cfg(feature = "server")]
+mod server;
 mod settings;
 mod stores;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 pub mod testing;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod tests;
 mod verifier;
 
@@ -25,13 +27,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
-use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
+use rustls::{ClientConfig, ClientConnection};
 
 pub(super) use self::explain::explain;
 use self::host::ExpectedHost;
+#[cfg(feature = "server")]
 pub use self::name::is_valid_name;
+#[cfg(feature = "server")]
 pub(super) use self::name::subject_of;
 pub use self::settings::{Role, TlsSettings};
 use self::stores::{Files, Stores};
@@ -63,11 +66,6 @@ impl Tls {
         Ok(Self { settings: Arc::new(settings), loaded: Arc::new(Mutex::new(loaded)) })
     }
 
-    /// Fails if our own certificate is out of date. ZooKeeper starts with one, so loading allows it.
-    pub fn check_own_validity(&self) -> Result<(), SetupError> {
-        self.lock().stores.check_own_validity(self.settings.role)
-    }
-
     /// Takes up the store files if their content has changed, and says whether it did. Open connections go on.
     ///
     /// After an error the old stores stay in use. This reads files, so it belongs on no poll loop.
@@ -89,39 +87,6 @@ impl Tls {
         stores.check_own_validity(self.settings.role)?;
         *self.lock() = Loaded { stores, fingerprint, failure: None };
         Ok(true)
-    }
-
-    /// Starts the server's side of a handshake.
-    pub fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        self.accept_from(socket, &[], false)
-    }
-
-    /// Like [`Tls::accept`], but a caller that opens in plain text gets a plain stream.
-    pub fn accept_either(&self, socket: TcpStream) -> io::Result<Stream> {
-        self.accept_from(socket, &[], true)
-    }
-
-    /// Accepts a caller whose certificate may name one of `hosts` in place of the address it calls from.
-    pub fn accept_from(&self, socket: TcpStream, hosts: &[String], plain_too: bool) -> io::Result<Stream> {
-        let (settings, stores) = (&self.settings, self.lock().stores.clone());
-        let key = stores.key.ok_or_else(|| io::Error::other("a TLS server needs a key store"))?;
-        let expected = match settings.verify_client_host {
-            true => Some(ExpectedHost::new(hosts, socket.peer_addr()?.ip(), settings.reverse_lookup)),
-            false => None,
-        };
-        let mut config = ServerConfig::builder_with_provider(Arc::clone(&settings.provider))
-            .with_protocol_versions(&settings.versions)
-            .map_err(explain)?
-            .with_client_cert_verifier(Verifier::new(settings, stores.anchors, expected))
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        let connection = ServerConnection::new(Arc::new(config)).map_err(explain)?;
-        Ok(if plain_too {
-            Stream::detecting(socket, connection)
-        } else {
-            Stream::tls(socket, connection.into())
-        })
     }
 
     /// Starts the client's side of a handshake with `host` at `address`. The socket may still be connecting.

@@ -20,11 +20,13 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 /// Java reads these too.
+#[cfg(feature = "server")]
 const OTHER_KEYWORDS: &str =
     "S T IP DNQ DNQUALIFIER SURNAME GIVENNAME INITIALS GENERATION EMAIL EMAILADDRESS SERIALNUMBER";
 const SPECIAL: &str = ",=+<>#;\"\\";
 
 /// The subject of a certificate, as `X500Principal.getName()` gives it.
+#[cfg(feature = "server")]
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
     X509Certificate::from_der(certificate).ok().map(|(_, parsed)| spell(parsed.subject()))
 }
@@ -93,6 +95,7 @@ fn escape(text: &str, out: &mut String) {
 }
 
 /// Whether `new X500Principal(text)` succeeds, which is what makes an x509 ACL id valid.
+#[cfg(feature = "server")]
 pub fn is_valid_name(text: &str) -> bool {
     let mut rest = text;
     while !text.is_empty() {
@@ -109,6 +112,7 @@ pub fn is_valid_name(text: &str) -> bool {
     true
 }
 
+#[cfg(feature = "server")]
 fn is_keyword(word: &str) -> bool {
     let mut known = KEYWORDS.iter().map(|(_, keyword)| *keyword).chain(OTHER_KEYWORDS.split(' '));
     let mut arcs = word.strip_prefix("OID.").unwrap_or(word).split('.').map(|arc| arc.parse::<u128>().ok());
@@ -120,6 +124,7 @@ fn is_keyword(word: &str) -> bool {
 }
 
 /// What follows a well-formed value: hexadecimal DER, quoted text or bare text.
+#[cfg(feature = "server")]
 fn skip_value(text: &str) -> Option<&str> {
     if let Some(hex) = text.strip_prefix('#') {
         let (hex, rest) = hex.split_at(hex.find(|c: char| !c.is_ascii_hexdigit()).unwrap_or(hex.len()));

@@ -16,6 +16,7 @@ pub enum Role {
     /// The client library.
     Client,
     /// A server's client port.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Server,
     /// A member, calling and called by other members.
     Member,
@@ -64,6 +65,7 @@ pub struct TlsSettings {
     pub(super) provider: Arc<CryptoProvider>,
     pub(super) client_auth: ClientAuth,
     pub(super) verify_server_host: bool,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub(super) verify_client_host: bool,
     pub(super) reverse_lookup: bool,
 }

@@ -118,7 +118,7 @@ const SETTINGS: &[Setting] = with_tls_rows!([
     kept("kerberos.removeRealmFromPrincipal", "false", "Drop `@REALM` from principals of the default realm."),
     kept("security.auth_to_local", "DEFAULT", "Only `DEFAULT` is supported."),
     kept("java.security.krb5.conf", "",
-        "Must be the file that the Kerberos library reads: `$KRB5_CONFIG`, or else `/etc/krb5.conf`.").jvm_only(),
+        "The Kerberos configuration, as a JVM flag or `-D`. By default `$KRB5_CONFIG`, or else `/etc/krb5.conf`.").jvm_only(),
     kept("java.security.krb5.kdc", "", "Not supported: name the KDC in `krb5.conf`.").jvm_only(),
     Setting::new("quorum.auth.*", "",
         "SASL between members is not supported, and turning it on stops the start. Use `sslQuorum`.", refuse_peer_sasl),

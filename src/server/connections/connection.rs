@@ -104,6 +104,10 @@ impl<S: Socket> Connection<S> {
         Some(self.client.session).filter(|&session| session != 0)
     }
 
+    pub fn is_tls(&self) -> bool {
+        self.socket.is_tls()
+    }
+
     pub fn is_settled(&self) -> bool {
         self.in_flight.is_empty() && self.outgoing.is_empty() && !self.socket.wants_write()
     }

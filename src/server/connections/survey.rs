@@ -56,7 +56,7 @@ impl<S: Socket> Connection<S> {
         ConnectionFacts {
             id: self.id,
             peer: self.peer,
-            is_secure: false,
+            is_secure: self.is_tls(),
             session: self.session(),
             timeout: self.client.timeout(),
             began: self.liveness.began(),

@@ -36,6 +36,8 @@ fn openssls_stores_work() {
     let sign = "openssl x509 -req -in own.csr -CA trust -CAkey root.key -set_serial 2 -out own.pem";
     for (signing, key) in [
         ("", "rsa -traditional"),
+        // As `openssl req` encrypts a key.
+        ("", "pkcs8 -topk8 -v2 des3 -passout pass:hunter2"),
         ("-sha512", "pkcs8 -topk8 -passout pass:hunter2"),
         (
             "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:32",

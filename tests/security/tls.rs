@@ -1,0 +1,119 @@
+//! The secure port, and the identities that certificates give.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use rookery::client::ErrorCode;
+
+use crate::support::{Authority, NO_AUTH, Site, create_for, eventually, named, options, users};
+
+const ANN: &str = r"CN=ann,O=Rooks\, Inc";
+
+fn started(more: &str) -> Site {
+    let mut site = Site::new();
+    site.start(&(site.tls_settings() + more));
+    site
+}
+
+#[test]
+fn a_certificates_subject_is_an_identity_and_may_be_the_super_user() {
+    let site = started(r"X509AuthenticationProvider.superUser=CN=root,O=Rooks\\, Inc");
+    let ann = site.connect_as("ann");
+    assert_eq!(users(&ann, "x509"), [ANN]);
+    ann.add_auth("x509", "").wait().unwrap();
+    create_for(&ann, "/a", "auth", "").unwrap();
+    assert_eq!(ann.get_acl("/a").wait().unwrap().0[0].id, ANN);
+    assert_eq!(create_for(&ann, "/b", "x509", "ann"), Err(ErrorCode::InvalidAcl.into()));
+
+    assert_eq!(site.connect_as("bob").get("/a").wait(), Err(NO_AUTH));
+    assert_eq!(site.connect(options()).get("/a").wait(), Err(NO_AUTH));
+    site.connect_as("root").get("/a").wait().unwrap();
+    assert!(site.connect(options()).add_auth("x509", ANN).wait().is_err());
+}
+
+#[test]
+fn large_and_pipelined_requests_keep_their_order() {
+    let site = started("");
+    let (client, large) = (site.connect_as("ann"), vec![7; 900_000]);
+    create_for(&client, "/a", "x509", ANN).unwrap();
+    let value = |round: usize| &large[..if round.is_multiple_of(50) { large.len() } else { round }];
+    let round = |round| (client.set("/a", value(round), None).send(), client.get("/a").send());
+    for (round, (_, read)) in (0..500).map(round).collect::<Vec<_>>().into_iter().enumerate() {
+        assert!(read.wait().unwrap().0 == value(round));
+    }
+}
+
+#[test]
+fn a_unified_port_takes_both_and_a_wanted_certificate_may_be_missing() {
+    let site = started("client.portUnification=true\nssl.clientAuth=want");
+    let with_key = site.secure_options(Some(site.authority.issue(named("ann"))));
+    assert_eq!(users(&site.connect(with_key), "x509"), [ANN]);
+    assert_eq!(users(&site.connect(site.secure_options(None)), "x509"), [""; 0]);
+    assert_eq!(users(&site.connect(options()), "ip"), ["127.0.0.1"]);
+}
+
+#[test]
+fn a_refusal_is_logged_with_its_cause() {
+    let mut expired = named("ann");
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    type KeyStore<'a> = &'a dyn Fn(&Site) -> Option<String>;
+    let cases: [(KeyStore, &str); 4] = [
+        (&|_| None, "sent no certificate"),
+        (&|site| Some(site.authority.issue(expired.clone())), "expired on Jan  1 00:00:00 2020"),
+        (&|_| Some(Authority::new().issue(named("127.0.0.1"))), "trust"),
+        (&|site| Some(site.authority.issue(named("elsewhere"))), "does not match the host name"),
+    ];
+    for (key_store, cause) in cases {
+        let site = started("ssl.clientHostnameVerification=true");
+        let client = site.secure_options(key_store(&site)).start(&site.secure_address()).unwrap();
+        let line = site.logged("disconnected: its TLS handshake failed");
+        assert!(line.contains(cause), "{line:?} lacks {cause:?}");
+        assert_eq!(client.session_id(), 0);
+    }
+    let site = started("");
+    let _plain = options().start(&site.secure_address()).unwrap();
+    site.logged("does not speak TLS");
+}
+
+#[test]
+fn unfinished_handshakes_count_against_the_limit_and_hold_up_nobody() {
+    let site = started("maxClientCnxns=20\nnio.sessionlessCnxnTimeout=600000");
+    let client = site.connect_as("ann");
+    let half_open = |_| {
+        let mut socket = TcpStream::connect(site.secure_address()).unwrap();
+        socket.write_all(&[0x16, 3]).unwrap();
+        socket
+    };
+    let callers: Vec<_> = (0..20).map(half_open).collect();
+    site.logged("maxClientCnxns is reached");
+    assert_eq!(users(&client, "x509"), [ANN]);
+    drop(callers);
+    site.connect_as("bob");
+}
+
+#[test]
+fn an_unfinished_handshake_times_out() {
+    let site = started("nio.sessionlessCnxnTimeout=1000");
+    TcpStream::connect(site.secure_address()).unwrap().read_to_end(&mut Vec::new()).unwrap();
+    site.logged("the TLS handshake took too long");
+}
+
+#[test]
+fn changed_stores_are_taken_up_and_connections_stay() {
+    let mut site = started("client.certReload=true");
+    let old = site.connect_as("ann");
+    let old_key = site.authority.issue(named("ann"));
+
+    site.write("server.pem", "half a file");
+    site.logged("the old key and trust stores stay in use");
+    site.connect_as("bob");
+
+    site.authority = Authority::new();
+    site.tls_settings();
+    assert_eq!(users(&site.connect_as("ann"), "x509"), [ANN]);
+    // It could not connect again, so this is the connection that it had.
+    assert_eq!(users(&old, "x509"), [ANN]);
+    let stale = site.secure_options(Some(old_key)).start(&site.secure_address()).unwrap();
+    eventually("a refusal", || stale.wait_connected(Duration::from_millis(20)).unwrap_err().to_string().contains("refused our"));
+}
