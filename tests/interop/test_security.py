@@ -1,4 +1,4 @@
-"""TLS, DIGEST-MD5 and Kerberos: the Java client against Rookery, and Rookery's client against both servers."""
+"""TLS, DIGEST-MD5 and Kerberos: the Java client against Rookery, and our client against both servers."""
 
 import itertools
 import os
@@ -43,10 +43,8 @@ def stores(tmp_path_factory: pytest.TempPathFactory) -> Path:
         (folder / f"{name}.pem").write_text("".join(parts))
         run(folder, f"openssl pkcs12 -export -in {name}.pem -out {name}.p12 -passout pass:{PASSWORD}")
         source = f"-srckeystore {name}.p12 -srcstorepass {PASSWORD}"
-        run(
-            folder,
-            f"keytool -importkeystore {source} -destkeystore {name}.jks -deststoretype JKS -storepass {PASSWORD}",
-        )
+        target = f"-destkeystore {name}.jks -deststoretype JKS -storepass {PASSWORD}"
+        run(folder, f"keytool -importkeystore {source} {target}")
     for kind in ("PKCS12", "JKS"):
         store = f"-keystore trust.{STORE_TYPES[kind]} -storetype {kind} -storepass {PASSWORD}"
         run(folder, f"keytool -importcert -noprompt -file trust.pem {store}")
@@ -163,7 +161,8 @@ def realm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
         (folder / "krb5.conf").write_text(
             "[libdefaults]\ndefault_realm = TEST\nudp_preference_limit = 1\ndns_lookup_kdc = false\n"
             f"dns_canonicalize_hostname = false\n[kdcdefaults]\nkdc_listen = {kdc}\nkdc_tcp_listen = {kdc}\n"
-            f"[realms]\nTEST = {{\nkdc = {kdc}\ndatabase_name = {folder}/db\nkey_stash_file = {folder}/stash\n}}\n"
+            f"[realms]\nTEST = {{\nkdc = {kdc}\ndatabase_name = {folder}/db\n"
+            f"key_stash_file = {folder}/stash\n}}\n"
         )
         # Only the KDC's programs get these. Servers and clients must go by java.security.krb5.conf.
         env = f"env KRB5_CONFIG={folder}/krb5.conf KRB5_KDC_PROFILE={folder}/krb5.conf"
@@ -190,7 +189,8 @@ def realm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 
 def test_kerberos(pair: Pair, realm: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     def section(keytab: str, principal: str) -> str:
-        return f'useKeyTab=true storeKey=true doNotPrompt=true keyTab="{realm / keytab}" principal="{principal}@TEST"'
+        switches = "useKeyTab=true storeKey=true doNotPrompt=true"
+        return f'{switches} keyTab="{realm / keytab}" principal="{principal}@TEST"'
 
     monkeypatch.setenv("KRB5RCACHEDIR", str(pair.home))
     sections = {

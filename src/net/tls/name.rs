@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
-use x509_parser::asn1_rs::{Any, FromDer, Tag};
-use x509_parser::prelude::{AttributeTypeAndValue, RelativeDistinguishedName, X509Certificate, X509Name};
+#[cfg(feature = "server")]
+use x509_parser::asn1_rs::FromDer;
+use x509_parser::asn1_rs::{Any, Tag};
+use x509_parser::prelude::{AttributeTypeAndValue, RelativeDistinguishedName, X509Name};
 
 use super::der;
 
@@ -28,7 +30,9 @@ const SPECIAL: &str = ",=+<>#;\"\\";
 /// The subject of a certificate, as `X500Principal.getName()` gives it.
 #[cfg(feature = "server")]
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
-    X509Certificate::from_der(certificate).ok().map(|(_, parsed)| spell(parsed.subject()))
+    x509_parser::prelude::X509Certificate::from_der(certificate)
+        .ok()
+        .map(|(_, parsed)| spell(parsed.subject()))
 }
 
 pub fn spell(name: &X509Name<'_>) -> String {
