@@ -160,9 +160,6 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
 fn open_sync(shared: &Arc<Shared>) -> Result<Sync> {
     let (config, disk) = (&shared.config, Arc::new(RealDisk) as Arc<dyn Disk>);
     let (folders, options) = (config.folders(), config.storage_options(storage::Options::new(random())));
-    let seed = || {
-        let seed = storage::seed(&folders, &config.import_options())?;
-        storage::record_import(&folders).map(|()| seed)
-    };
+    let seed = || storage::seed(&folders, &config.import_options());
     Sync::open(shared.clone(), &disk, options, seed, || storage::check_unchanged(&folders), Now::read_clock())
 }

@@ -19,8 +19,8 @@ pub enum Error {
     Mismatch(String),
     /// Data that was once durable is gone. A member can set its folders aside and refetch.
     #[error(
-        "{0}; to start without losing writes, restore dataDir and dataLogDir from a backup \
-         (docs/storage.md has the other choices)"
+        "{0}; `rookery data check` shows what can still be read, and `rookery data restore` goes on from \
+         that or from a backup (see docs/storage.md)"
     )]
     Damaged(Damage),
     /// The file was purged between planning a read and making it.

@@ -15,6 +15,8 @@ pub struct Name(pub Kind, pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Identity,
+    /// How far the log has been durable.
+    Reach,
     Snapshot,
     Segment,
     /// A purged segment that waits to be recycled.
@@ -31,8 +33,9 @@ pub enum Kind {
     Moving,
 }
 
-const PREFIXES: [(Kind, &str); 9] = [
+const PREFIXES: [(Kind, &str); 10] = [
     (Kind::Identity, "identity"),
+    (Kind::Reach, "reach"),
     (Kind::Snapshot, "snapshot"),
     (Kind::Segment, "log"),
     (Kind::Free, "free"),
@@ -45,6 +48,7 @@ const PREFIXES: [(Kind, &str); 9] = [
 
 impl Name {
     pub const IDENTITY: Self = Self(Kind::Identity, 0);
+    pub const REACH: Self = Self(Kind::Reach, 0);
 
     fn parse(text: &str) -> Option<Self> {
         let (prefix, number) = text.split_once('.').unwrap_or((text, "0"));
@@ -56,7 +60,11 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (_, prefix) = PREFIXES[self.0 as usize];
-        if *self == Self::IDENTITY { f.write_str(prefix) } else { write!(f, "{prefix}.{:016x}", self.1) }
+        if [Self::IDENTITY, Self::REACH].contains(self) {
+            f.write_str(prefix)
+        } else {
+            write!(f, "{prefix}.{:016x}", self.1)
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::error::{Damage, Error, Result, if_present};
 use super::folder::{Folder, Kind, Name};
 use super::identity::Identity;
 use super::log::Fetch;
+use super::log::reach::Reach;
 use super::log::scan::{self, Survey};
 use super::log::segment::{self, Segment};
 use super::log::terms::Terms;
@@ -50,6 +51,7 @@ impl History {
         // Snapshots first, so that the log reaches all of them.
         let snapshots = SnapshotFile::list(&data)?;
         let mut history = Self { data, member, snapshots, stretches: Vec::new(), damage: Vec::new() };
+        let (reach, mut end) = (Reach::read(&history.data, store_id)?, Reach::default());
         let survey = Survey::take(&log, store_id)?;
         // Listed again: a purge removes a snapshot before the log that follows it.
         let oldest_snapshot = history.data.numbers(Kind::Snapshot)?.first().copied().unwrap_or(u64::MAX);
@@ -62,7 +64,7 @@ impl History {
                     cause: "the file or its start is lost".into(),
                 });
             }
-            let added = if_present(history.add_stretch(&log, segments));
+            let added = if_present(history.add_stretch(&log, segments, &mut end));
             history.note_damage(added)?;
         }
         for &number in &survey.unstarted {
@@ -70,11 +72,20 @@ impl History {
                 segment::open(&log, store_id, number, Access::Read).and_then(|(mut f, _)| f.find_tear());
             history.note_damage(if_present(checked))?;
         }
+        if history.damage.is_empty() {
+            history.note_damage(reach.check(&log, end))?;
+        }
         Ok(Some(history))
     }
 
-    fn add_stretch(&mut self, folder: &Folder, segments: &[Arc<Segment>]) -> Result<()> {
+    /// Whether Rookery has had data here that a restore or a repair moved away.
+    pub fn has_set_aside(disk: &Arc<dyn Disk>, folders: &Folders) -> Result<bool> {
+        Ok(!Folder::under(disk, &folders.data).numbers(Kind::Aside)?.is_empty())
+    }
+
+    fn add_stretch(&mut self, folder: &Folder, segments: &[Arc<Segment>], end: &mut Reach) -> Result<()> {
         let mut last = scan::scan(folder, &segments[segments.len() - 1], Access::Read, MARK_BYTES)?;
+        *end = last.reach();
         let mut terms = last.state.terms;
         terms.forget_through(segment::index_before(segments));
         let commit_index = last.state.hard_state.commit.min(terms.last_index());

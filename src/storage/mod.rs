@@ -25,15 +25,14 @@ pub mod zookeeper;
 pub use self::disk::SimulatedDisk;
 pub use self::disk::{Disk, RealDisk};
 pub use self::error::{Damage, Error, Result};
-pub use self::history::{History, Stretch};
+pub use self::history::History;
 pub use self::log::{Entries, Fetch, Log, SpareJob};
 pub use self::open::{Opened, open};
-pub use self::options::{Folders, Options, Retention, Schedule, snapshot_is_due};
-pub use self::purge::{Pin, PurgeJob};
+pub use self::options::{Folders, Options, Schedule, snapshot_is_due};
+pub use self::purge::PurgeJob;
 pub use self::seed::{PLANTED_EPOCH_MIN, Seed, check_unchanged, lock, plant, planted, save_backup, seed};
 pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
 pub use self::store::{Sizes, Store, set_aside};
-pub use self::zookeeper::record_import;
 
 /// An entry's transactions, for `tree::Entry`. A change of members has them beside Raft's own data.
 pub fn payload(entry: &raft::eraftpb::Entry) -> &[u8] {

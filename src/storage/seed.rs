@@ -8,12 +8,13 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, set_aside, zookeeper,
-};
+use super::folder::Folder;
+use super::{Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, zookeeper};
 use crate::tree::Tree;
 
 const PLANTED: &str = "rookery/seed";
+/// An earlier seed, while a later one takes its place.
+const REPLACED: &str = "rookery/seed.old";
 const BACKUP_MARK: &str = "rookery/backup";
 /// Above every epoch of ZooKeeper's, which has 32 bits, and any term that Raft reaches.
 pub const PLANTED_EPOCH_MIN: u64 = 1 << 32;
@@ -25,8 +26,9 @@ pub struct Seed {
     pub tree: Tree,
 }
 
-/// For a server that has no snapshot. It logs where the seed comes from, and changes no file.
+/// For a server that has no snapshot. It logs where the seed comes from.
 pub fn seed(folders: &Folders, options: &zookeeper::Options) -> Result<Seed> {
+    refuse_backup(folders)?;
     if let Some(planted) = planted(folders) {
         zookeeper::check_unchanged(folders)?;
         let lost = || format!("{} has no snapshot; run the restore again", planted.data.display());
@@ -35,6 +37,10 @@ pub fn seed(folders: &Folders, options: &zookeeper::Options) -> Result<Seed> {
         log::info!("starting from restored data: {} nodes at zxid {:#x}", tree.node_count(), tree.zxid());
         return Ok(Seed { epoch: meta.term, zxid: tree.zxid(), tree });
     }
+    let replaced = folders.data.join(REPLACED);
+    ensure!(!replaced.exists(), "a restore was interrupted and left {}; run it again", replaced.display());
+    // Before the reading, so that nothing which ZooKeeper writes from here on can pass for imported.
+    zookeeper::record_import(folders)?;
     let imported = zookeeper::import(&folders.data, &folders.log, options);
     let Some(imported) = imported.context("cannot import ZooKeeper's data")? else {
         return Ok(Seed { epoch: 0, zxid: 0, tree: Tree::default() });
@@ -46,17 +52,23 @@ pub fn seed(folders: &Folders, options: &zookeeper::Options) -> Result<Seed> {
     Ok(Seed { epoch, zxid, tree })
 }
 
-/// For each start of a server that has a snapshot. It refuses if ZooKeeper has run since `record_import`.
+/// For each start of a server that has a snapshot. It refuses if ZooKeeper has run since the seed was taken.
 pub fn check_unchanged(folders: &Folders) -> Result<()> {
+    refuse_backup(folders)?;
+    zookeeper::check_unchanged(folders)?;
+    // Its work is done, and it must not be offered again if this member ever loses its snapshots.
+    remove_folder(&folders.data.join(REPLACED))?;
+    remove_folder(&folders.data.join(PLANTED))
+}
+
+fn refuse_backup(folders: &Folders) -> Result<()> {
     ensure!(
         !folders.data.join(BACKUP_MARK).exists(),
         "{} is a backup, which has no members and would repeat old zxids; give the server another dataDir, \
          and fill that with `rookery data restore`",
         folders.data.display()
     );
-    zookeeper::check_unchanged(folders)?;
-    // Its work is done, and it must not be offered again if this member ever loses its snapshots.
-    remove_folder(&folders.data.join(PLANTED))
+    Ok(())
 }
 
 /// The folders of the seed that `plant` left, if the server has not yet let go of it.
@@ -67,25 +79,25 @@ pub fn planted(folders: &Folders) -> Option<Folders> {
 /// Makes `tree` the seed of a stopped server, and gives the folder where its former data now is.
 ///
 /// Among seeds planted together a higher `rank` wins, then a higher zxid. If this is interrupted, the server has
-/// either its former data or the seed.
+/// its former data or the seed, or refuses to start.
 pub fn plant(folders: &Folders, rank: u32, tree: &Tree) -> Result<PathBuf> {
-    let (disk, place) = (real_disk(), folders.data.join(PLANTED));
-    let (unfinished, former) = (place.with_extension("new"), place.with_extension("old"));
-    let lock = lock(folders)?;
+    let place = folders.data.join(PLANTED);
+    let (unfinished, former) = (place.with_extension("new"), folders.data.join(REPLACED));
+    let store = lock(folders)?;
     remove_folder(&unfinished)?;
     // Each restore makes the zxid leap. So its epoch is a new one, which no ensemble that still runs can cover.
     let leaps = (tree.zxid() as u64 / PLANTED_EPOCH_MIN).max(1);
     save(&unfinished, leaps * PLANTED_EPOCH_MIN + u64::from(rank), tree)?;
-    zookeeper::record_import(folders)?;
     let failed = || format!("cannot put {} in place", place.display());
     if place.exists() {
         remove_folder(&former)?;
         fs::rename(&place, &former).with_context(failed)?;
     }
     fs::rename(unfinished, &place).with_context(failed)?;
-    lock.sync()?;
-    drop(lock);
-    let aside = set_aside(&disk, folders)?;
+    store.sync()?;
+    let aside = store.set_aside()?;
+    // Only now: the former data must never start beside files that ZooKeeper wrote after it.
+    zookeeper::record_import(folders)?;
     if former.exists() {
         fs::rename(former, aside.join("seed")).with_context(failed)?;
     }
@@ -100,8 +112,10 @@ pub fn lock(folders: &Folders) -> Result<Store> {
 
 pub fn save_backup(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
     let mark = folder.join(BACKUP_MARK);
-    save(folder, term, tree)?;
-    fs::write(&mark, "").with_context(|| format!("cannot write {}", mark.display()))
+    // The mark goes first, so that no server starts empty on a backup that was interrupted.
+    Folder::under(&real_disk(), folder).create()?;
+    fs::write(&mark, "").with_context(|| format!("cannot write {}", mark.display()))?;
+    save(folder, term, tree)
 }
 
 /// Writes a tree as a data folder of its own, which `History` reads like a server's.

@@ -60,6 +60,17 @@ impl Store {
         self.log.sync()
     }
 
+    /// Empties both folders into a new subfolder of each, and gives the one under `dataDir`.
+    ///
+    /// If this is interrupted, the next to lock the folders finishes it.
+    pub(super) fn set_aside(&self) -> Result<PathBuf> {
+        let aside = self.data.next_name(Kind::Aside)?.max(self.log.next_name(Kind::Aside)?);
+        self.data.open(Name(Kind::Moving, aside.1), Access::Create)?;
+        self.data.sync()?;
+        self.move_aside(aside.1)?;
+        Ok(self.data.path_of(aside))
+    }
+
     fn move_aside(&self, number: u64) -> Result<()> {
         for folder in [&self.data, &self.log] {
             let aside = folder.subfolder(Name(Kind::Aside, number));
@@ -77,14 +88,7 @@ impl Store {
     }
 }
 
-/// Empties both folders into a new subfolder of each, and gives the one under `dataDir`.
-///
-/// The folders must not be open. If this is interrupted, the next `open` finishes it.
+/// [`Store::set_aside`], for folders that are not open.
 pub fn set_aside(disk: &Arc<dyn Disk>, folders: &Folders) -> Result<PathBuf> {
-    let store = Store::lock(disk, folders, Options::new(0))?;
-    let aside = store.data.next_name(Kind::Aside)?.max(store.log.next_name(Kind::Aside)?);
-    store.data.open(Name(Kind::Moving, aside.1), Access::Create)?;
-    store.data.sync()?;
-    store.move_aside(aside.1)?;
-    Ok(store.data.path_of(aside))
+    Store::lock(disk, folders, Options::new(0))?.set_aside()
 }

@@ -1,5 +1,6 @@
 //! `backup`, `restore` and `recover`.
 
+use std::fs;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -112,4 +113,50 @@ fn the_survivor_that_is_furthest_ahead_decides_a_recovery() {
         column(&survivors[0].data("tree zoo.cfg --depth 1"), "path"),
         ["/", "/early", "/late", "/new", "/zookeeper"]
     );
+}
+
+#[test]
+fn files_left_from_an_import_do_not_decide_a_recovery() {
+    let mut members = Server::ensemble();
+    members[0].data("export zoo.cfg out");
+    create(&members[0].client(), "/late", "");
+    assert!(exists(&members[1].client(), "/late"));
+    members.iter_mut().for_each(Server::kill);
+    members[0].shell("rm -r data/rookery log/rookery && mv out/version-2 data");
+    fs::write(members[0].path("data/version-2/currentEpoch"), "50").unwrap();
+
+    let survivors = &mut members[..2];
+    let lines = member_lines(survivors);
+    for survivor in &*survivors {
+        survivor.configure(&lines);
+        survivor.data("recover zoo.cfg");
+    }
+    start_all(survivors);
+    assert!(exists(&survivors[0].client(), "/late"));
+}
+
+#[test]
+fn a_recovered_survivor_grows_again_and_is_never_overwritten_by_empty_members() {
+    let mut members = Server::ensemble();
+    create(&members[0].client(), "/kept", "");
+    members.iter_mut().for_each(Server::kill);
+    let lines = member_lines(&members) + "tickTime=200\ninitLimit=1";
+    let empty = |member: &mut Server| {
+        member.kill();
+        member.shell("rm -r data/rookery log/rookery");
+        member.configure(&lines);
+    };
+    members[0].data("recover zoo.cfg");
+    members[1..].iter_mut().for_each(empty);
+    start_all(&mut members[1..]);
+    assert!(members[0].refusal().contains("later data"));
+
+    members[1..].iter_mut().for_each(empty);
+    members[0].configure("");
+    members[0].start();
+    members[0].kill();
+    members[0].configure(&lines);
+    members[0].start();
+    start_all(&mut members[1..]);
+    assert!(members.iter().all(|member| exists(&member.client(), "/kept")));
 }

@@ -125,6 +125,42 @@ def test_an_ensemble_moves_in_under_load_and_back_out(tmp_path: Path, connect: C
             assert "two histories" in refusal(server)
 
 
+def test_members_move_in_and_out_with_their_dynamic_files(tmp_path: Path, connect: Connect) -> None:
+    settings = {"reconfigEnabled": "true", "skipACL": "yes", "preAllocSize": 64}
+    with Cluster("zookeeper", tmp_path, 3, settings, {}) as cluster:
+        for server in cluster.servers:
+            server.settings["dataLogDir"] = server.home / "log"
+        cluster.start()
+        zk = connect(cluster.leader().address)
+        zk.create("/app/a", b"1", makepath=True)
+        leaving = next(n for n, server in enumerate(cluster.servers) if server.mode() == "follower")
+        zk.reconfig(joining=None, leaving=str(leaving + 1), new_members=None)
+        cluster.servers.pop(leaving).kill()
+        saved = "dynamic." + zk.get("/zookeeper/config")[0].decode().split("version=")[1]
+        eventually(lambda: all(saved in it.config.read_text() for it in cluster.servers), "the new files")
+        for server in cluster.servers:
+            # `spawn` writes the settings out, so they have to be what ZooKeeper has made of them.
+            server.settings = dict(line.split("=", 1) for line in server.config.read_text().splitlines())
+        members, expected = zk.get("/zookeeper/config")[0], nodes(zk)
+
+        switch(cluster, "rookery")
+        zk = connect(cluster.servers[0].address)
+        assert (zk.get("/zookeeper/config")[0], nodes(zk)) == (members, expected)
+        zk.create("/app/b")
+        expected = nodes(zk)
+        assert nodes(connect(cluster.servers[1].address)) == expected
+        for server in cluster.servers:
+            server.kill()
+        data("export", cluster.servers[0].config, tmp_path / "out")
+        for server in cluster.servers:
+            for folder in (server.data, server.home / "log"):
+                (folder / "version-2").rename(folder / "version-2.old")
+            shutil.copytree(tmp_path / "out/version-2", server.data / "version-2")
+        switch(cluster, "zookeeper")
+        zk = connect(cluster.servers[1].address)
+        assert (zk.get("/zookeeper/config")[0], nodes(zk)) == (members, expected)
+
+
 @pytest.mark.parametrize(
     "flags",
     [

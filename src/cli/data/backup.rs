@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::source::{Invocation, Source, moment_flags};
-use super::timeline::State;
+use super::timeline::{Author, State};
 use crate::cli::{Command, Failure, Outcome};
 use crate::storage;
 use crate::tree::{self, Record, Tree, Txn};
@@ -82,7 +82,9 @@ fn restore(args: &[String]) -> Outcome {
     let own = server.timeline(&run.console).map_or(0, |own| own.zxid_reached());
     let by_clock = (Timestamp::now().as_second() / 3600 - FIRST_HOUR) << 32;
     let zxid = tree.zxid().max(timeline.zxid_reached()).max(own).max(by_clock);
-    start_anew(&run, &server, tree, zxid, 0)
+    start_anew(&run, &server, tree, zxid, 0)?;
+    run.console.text("In an ensemble, do the same on every member before you start any")?;
+    run.finish()
 }
 
 fn recover(args: &[String]) -> Outcome {
@@ -97,7 +99,12 @@ fn recover(args: &[String]) -> Outcome {
     }
     // The leap is the same on each survivor, so the one that Raft would have elected has the highest seed.
     let zxid = tree.zxid();
-    start_anew(&run, &server, tree, zxid, epoch as u32)
+    // ZooKeeper's epochs are no terms, and its files may be what an import left long ago.
+    let rank = if timeline.author() == Author::Rookery { epoch as u32 } else { 0 };
+    start_anew(&run, &server, tree, zxid, rank)?;
+    run.console
+        .text("Do the same on every survivor, and start them. Add new members only once they serve")?;
+    run.finish()
 }
 
 /// Refuses early, before any long reading.
@@ -123,7 +130,7 @@ fn require_own(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn start_anew(run: &Invocation, server: &Source, mut tree: Tree, zxid_seen: i64, rank: u32) -> Outcome {
+fn start_anew(run: &Invocation, server: &Source, mut tree: Tree, zxid_seen: i64, rank: u32) -> Result<()> {
     let (from, sessions) = (format!("{:#x}", tree.zxid()), tree.sessions().len());
     let zxid = zxid_seen.checked_add(ZXID_LEAP).context("the zxid has no room left")?;
     end_sessions(&mut tree, zxid)?;
@@ -135,9 +142,7 @@ fn start_anew(run: &Invocation, server: &Source, mut tree: Tree, zxid_seen: i64,
         || json!({ "nodes": nodes, "from": from, "zxid": zxid, "sessions": sessions, "aside": aside.to_string_lossy() }),
     )?;
     run.console.text(format_args!("Sessions ended, with their ephemeral nodes: {sessions}"))?;
-    run.console.text(format_args!("Its former data is in {}", aside.display()))?;
-    run.console.text("In an ensemble, do the same on every member before you start any")?;
-    run.finish()
+    Ok(run.console.text(format_args!("Its former data is in {}", aside.display()))?)
 }
 
 fn end_sessions(tree: &mut Tree, zxid: i64) -> Result<()> {

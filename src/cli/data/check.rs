@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use getopts::Options;
 use serde_json::json;
 
+use super::export::has_ttl_nodes;
 use super::source::Invocation;
 use super::timeline::{Findings, State};
 use crate::cli::{Command, EXIT_UNEXPECTED, Failure, Outcome};
 use crate::server::config::Config;
-use crate::tree::{NodeId, NodeKind};
 
 pub const CHECK: Command = Command {
     name: "data check",
@@ -34,11 +34,7 @@ fn check(args: &[String]) -> Outcome {
     let mut report = json!({});
     match verified {
         Ok((author, State { tree, epoch })) => {
-            let is_ttl = |id| matches!(tree.node(id).meta().kind, NodeKind::Ttl { .. });
-            if config.file.is_some()
-                && !config.extended_types_enabled
-                && tree.reapable_after(NodeId::ROOT).any(is_ttl)
-            {
+            if config.file.is_some() && !config.extended_types_enabled && has_ttl_nodes(&tree) {
                 findings.warnings.push("there are TTL nodes, but extendedTypesEnabled is not true".into());
             }
             let (nodes, ephemerals, sessions) =

@@ -73,7 +73,7 @@ fn require_empty(folder: &Path) -> Result<()> {
 fn write_draft(tree: &Tree, out: &Path) -> io::Result<NamedTempFile> {
     fs::create_dir_all(out)?;
     let draft = NamedTempFile::new_in(out)?;
-    zookeeper::snapshot::write(tree, draft.as_file())?;
+    zookeeper::snapshot::write_for_start(tree, draft.as_file())?;
     draft.as_file().sync_all().map(|()| draft)
 }
 
@@ -100,8 +100,12 @@ fn set_aside(folders: &Folders) -> Result<Vec<PathBuf>> {
     Ok(moved)
 }
 
+pub fn has_ttl_nodes(tree: &Tree) -> bool {
+    tree.reapable_after(NodeId::ROOT).any(|id| matches!(tree.node(id).meta().kind, NodeKind::Ttl { .. }))
+}
+
 fn advise(run: &Invocation, tree: &Tree) {
-    if tree.reapable_after(NodeId::ROOT).any(|id| matches!(tree.node(id).meta().kind, NodeKind::Ttl { .. })) {
+    if has_ttl_nodes(tree) {
         run.console
             .note("There are TTL nodes: ZooKeeper needs extendedTypesEnabled=true, or it deletes them.");
     }

@@ -148,12 +148,19 @@ impl Source {
         let disk: Arc<dyn Disk> = Arc::new(RealDisk);
         let own = [Some(self.folders.clone()), storage::planted(&self.folders)];
         for folders in own.iter().flatten().filter(|_| !self.zookeeper_only) {
-            let has_data = |history: &History| !history.snapshots.is_empty() || !history.stretches.is_empty();
+            let has_data =
+                |it: &History| !(it.snapshots.is_empty() && it.stretches.is_empty() && it.damage.is_empty());
             if let Some(history) = History::open(&disk, folders)?.filter(has_data) {
                 ensure!(!history.snapshots.is_empty(), "the snapshots in {} are missing", data.display());
                 return Ok(Box::new(RookeryFiles { history, console }));
             }
         }
+        ensure!(
+            self.zookeeper_only || !History::has_set_aside(&disk, &self.folders)?,
+            "the data under {} was set aside, and has not been fetched again. Name another member, a folder in \
+             rookery/ that starts with `aside.`, or ZooKeeper's older files with --zookeeper",
+            data.display()
+        );
         let folder = zookeeper::Folder::open(data, log, &self.options)?;
         ensure!(!folder.is_empty(), "there is no snapshot or log under {}", data.display());
         Ok(Box::new(ZooKeeperFiles { folder, console }))

@@ -6,6 +6,7 @@
 
 mod fetch;
 mod frame;
+pub(super) mod reach;
 mod record;
 pub(super) mod recover;
 pub(super) mod scan;
@@ -36,6 +37,8 @@ use super::store::Store;
 
 /// The frame buffer keeps this much room, however small the frames become.
 const FRAME_BUFFER_BYTES: usize = 256 << 10;
+/// A busy log notes its reach this often, from each segment's first flush on. An idle one does at each seal.
+const FRAMES_PER_REACH: u32 = 1024;
 
 pub enum Entries {
     InMemory(Vec<Entry>),
@@ -240,7 +243,11 @@ impl Log {
         if self.state.hard_state != self.flushed_hard_state {
             record::put_hard_state(&mut self.frame, &self.state.hard_state);
         }
+        let at = self.writer.active.next;
         self.writer.write(&mut self.frame, last_index, sync)?;
+        if sync && (!self.needs_seal || at.number % FRAMES_PER_REACH == 1) {
+            self.writer.reach.note(self.writer.active.segment.number, at);
+        }
         self.flushed_hard_state.clone_from(&self.state.hard_state);
         self.flushed_index = last_index;
         let (frame_bytes, room_bytes) = (self.frame.len(), self.frame.capacity());

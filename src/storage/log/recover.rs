@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Log;
+use super::reach::Reach;
 use super::record::{Link, State};
 use super::scan::{self, Scanned, Survey};
 use super::segment;
@@ -49,6 +50,8 @@ impl Recovery {
             frames.file.sync()?;
             last = Some((scanned, torn_until));
         }
+        let end = last.as_ref().map(|(last, _)| last.reach()).unwrap_or_default();
+        Reach::read(&store.data, store_id)?.check(&store.log, end)?;
         Ok(Self { store: store.clone(), store_id, survey, last, unstarted })
     }
 

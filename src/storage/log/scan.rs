@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::frame::{Frames, Position};
+use super::reach::Reach;
 use super::record::{Record, State};
 use super::segment::{self, Mark, Segment};
 use crate::protocol::{Malformed, Reader};
@@ -53,6 +54,7 @@ fn read_segment(folder: &Folder, store_id: u64, number: u64) -> Result<Option<Ar
 
 /// A segment that has been read as far as its frames are valid.
 pub struct Scanned {
+    number: u64,
     pub state: State,
     pub frames: Frames,
     /// Where the bytes of the last flush begin.
@@ -65,7 +67,9 @@ pub fn scan(folder: &Folder, segment: &Segment, access: Access, mark_bytes: u64)
     let mut last_flush_offset = Position::FIRST.offset;
     loop {
         let mark = Mark { at: frames.next, last_index: state.terms.last_index() };
-        let Some(body) = frames.read()? else { return Ok(Scanned { state, frames, last_flush_offset }) };
+        let Some(body) = frames.read()? else {
+            return Ok(Scanned { number: segment.number, state, frames, last_flush_offset });
+        };
         segment.offer_mark(mark, mark_bytes);
         apply(&mut state, &body)
             .map_err(|_| Error::damaged(&frames.file.path, mark.at.offset, "a record is malformed"))?;
@@ -84,6 +88,10 @@ fn apply(state: &mut State, body: &[u8]) -> std::result::Result<(), Malformed> {
 }
 
 impl Scanned {
+    pub fn reach(&self) -> Reach {
+        Reach { segment: self.number, offset: self.frames.next.offset }
+    }
+
     /// Checks that the frames reach as far as the next segment says they do.
     pub fn check_end(&self, next: &Segment) -> Result<()> {
         match self.frames.next.offset == next.link.previous_end {

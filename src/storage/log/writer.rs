@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::frame::{self, FRAME_HEADER_BYTES, Position};
+use super::reach::ReachFile;
 use super::record::{self, Link, State};
 use super::segment::{Mark, Segment};
 use super::spare::{Blank, Spare, SpareJob};
@@ -50,6 +51,7 @@ pub struct Writer {
     store: Arc<Store>,
     store_id: u64,
     pub active: Active,
+    pub reach: ReachFile,
     supply: Supply,
     last_number: u64,
     flushes: u64,
@@ -66,7 +68,8 @@ impl Writer {
         last_number: u64,
     ) -> Self {
         let supply = spare.map_or(Supply::Wanted, Supply::Ready);
-        Self { store, store_id, active, supply, last_number, flushes: 0, usual_frame_bytes: 0 }
+        let reach = ReachFile::open(&store.data, store_id);
+        Self { store, store_id, active, reach, supply, last_number, flushes: 0, usual_frame_bytes: 0 }
     }
 
     /// Writes a frame whose body follows room for its header, and after which the log ends at `last_index`.

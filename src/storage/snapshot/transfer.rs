@@ -15,15 +15,15 @@ use crate::tree::{Loader, Tree};
 pub struct Outgoing {
     pub meta: SnapshotMeta,
     pub bytes: u64,
-    /// Keep a clone until the member has caught up with the log, too.
-    pub pin: Pin,
+    /// The log after the snapshot stays for as long as this does.
+    _pin: Pin,
     file: File,
 }
 
 impl Outgoing {
     pub(in crate::storage) fn open(folder: &Folder, pin: Pin) -> Result<Self> {
         let file = folder.open(Name(Kind::Snapshot, pin.index()), Access::Read)?;
-        Ok(Self { meta: super::read_meta(folder, pin.index())?, bytes: file.size()?, pin, file })
+        Ok(Self { meta: super::read_meta(folder, pin.index())?, bytes: file.size()?, _pin: pin, file })
     }
 
     /// Up to `max_bytes` from `offset` on. Empty at the end.

@@ -48,26 +48,12 @@ fn a_flipped_bit_anywhere_is_harmless_or_refused() {
 #[test]
 fn a_file_cut_at_any_length_is_harmless_or_refused() {
     let original = stopped_host();
-    let segments = files(&original.disk, "/log", "log.");
-    let active = &segments[segments.len() - 2];
-    for path in original.disk.files().iter().filter(|path| *path != active) {
+    for path in &original.disk.files() {
         for length in 0..original.disk.read(path).len() {
             println!("{} cut to {length}", path.display());
             let host = original.fork(0);
             host.disk.tamper(path, |bytes| bytes.truncate(length));
             is_refused_or_right(host);
-        }
-    }
-    // A short last segment cannot be told from a torn write, but what remains is right.
-    for length in 0..original.disk.read(active).len() {
-        let disk = original.disk.copy(0);
-        disk.tamper(active, |bytes| bytes.truncate(length));
-        match open(&disk.shared(), &folders(), Options::tiny(1)) {
-            Ok(Opened { log, .. }) => {
-                let entries = read(&log, 2, log.last_index() + 1, u64::MAX).unwrap();
-                assert!(entries.iter().eq(original.written.entries.values().take(entries.len())));
-            }
-            Err(error) => assert_damaged(error, active),
         }
     }
 }
@@ -76,12 +62,33 @@ fn a_file_cut_at_any_length_is_harmless_or_refused() {
 fn a_lost_file_is_harmless_or_refused() {
     let original = stopped_host();
     let segments = files(&original.disk, "/log", "log.");
-    for path in original.disk.files().iter().filter(|path| **path != segments[segments.len() - 2]) {
+    for path in &original.disk.files() {
         let host = original.fork(0);
         host.disk.remove(path).unwrap();
-        let is_needed = path.ends_with("identity") || *path == segments[segments.len() - 3];
+        let is_needed = path.ends_with("identity") || segments[segments.len() - 3..][..2].contains(path);
         assert!(is_refused_or_right(host) || !is_needed, "{}", path.display());
     }
+}
+
+#[test]
+fn a_killed_server_misses_its_newest_segment_too() {
+    let mut host = Host::formed(1, |options| options.segment_bytes = 640);
+    host.write(1, 500);
+    host.write(1, 10);
+    host.kill();
+    let newest = files(&host.disk, "/log", "log.").pop().unwrap();
+    host.disk.remove(&newest).unwrap();
+    assert_eq!(History::open(&host.disk.shared(), &folders()).unwrap().unwrap().damage[0].file, newest);
+    assert_damaged(host.start().unwrap_err(), &newest);
+}
+
+#[test]
+fn folders_that_lost_every_snapshot_and_segment_are_not_new() {
+    let mut host = stopped_host();
+    for path in [files(&host.disk, "/log", "log."), files(&host.disk, "/data", "snapshot")].concat() {
+        host.disk.remove(&path).unwrap();
+    }
+    assert!(matches!(host.start(), Err(Error::Damaged(_))));
 }
 
 #[test]

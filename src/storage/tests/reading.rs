@@ -18,7 +18,8 @@ fn a_flush_is_one_write_and_one_sync_and_a_commit_alone_is_free() {
         assert_eq!(host.disk.operations() - before, per_flush);
         host.log().seal().unwrap();
         host.log().seal().unwrap();
-        assert_eq!(host.disk.operations() - before, 2 * per_flush);
+        let reach_notes = u64::from(force_sync);
+        assert_eq!(host.disk.operations() - before, 2 * per_flush + reach_notes);
     }
 }
 

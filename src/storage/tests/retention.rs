@@ -76,7 +76,7 @@ fn a_transfer_pins_its_log_up_to_a_cap() {
     assert!(matches!(host.log().entries(2, 50, u64::MAX), Entries::Purged));
     assert_eq!(outgoing.read_chunk(0, usize::MAX).unwrap().len() as u64, outgoing.bytes);
 
-    let pin = host.log().send_snapshot().unwrap().unwrap().pin;
+    let pin = host.log().send_snapshot().unwrap().unwrap();
     run_days(&mut host, 20..25);
     assert_eq!(purge(&mut host, 0), 6);
     drop(pin);

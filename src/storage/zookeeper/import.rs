@@ -33,7 +33,11 @@ pub struct Imported {
 /// `None` only if there is neither a snapshot nor a log.
 pub fn import(data_dir: &Path, log_dir: &Path, options: &Options) -> Result<Option<Imported>> {
     let folder = Folder::open(data_dir, log_dir, options)?;
-    (!folder.is_empty()).then(|| folder.load(None)).transpose()
+    if folder.is_empty() {
+        return Ok(None);
+    }
+    log::info!("importing ZooKeeper's data from {}", folder.path.display());
+    folder.load(None).map(Some)
 }
 
 impl Folder {
@@ -154,6 +158,10 @@ impl<'a> Attempt<'a> {
                 "{} shows changes up to zxid {snapshot_end:#x}, but the logs end at {last_zxid:#x}",
                 self.name()
             ));
+        }
+        // An export has no log either, but nor has it a digest.
+        if self.folder.logs.is_empty() && self.checkpoint.is_some() {
+            self.warnings.push(format!("there is no log after {}; is dataLogDir right?", self.name()));
         }
         let emulate_353 = self.folder.options.emulate_353_ttl_nodes;
         let is_session_id = |owner| kind_of(owner, |_| false, emulate_353).owner().is_some();

@@ -20,8 +20,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use folder::{Folder, follows};
-pub(super) use guard::retire_exports;
-pub use guard::{check_unchanged, record_export, record_import};
+pub use guard::{check_unchanged, record_export};
+pub(super) use guard::{record_import, retire_exports};
 pub use import::{Imported, import};
 pub use node::password_of;
 pub use txn::{Step, Txn};

@@ -193,8 +193,26 @@ fn seal(checksum: u32) -> Vec<u8> {
     out
 }
 
-/// Writes the tree as ZooKeeper 3.9 would. Older releases stop reading at the part that they know.
+/// Writes the tree as ZooKeeper 3.9 does by default, which is the form that its `restore` command takes.
 pub fn write(tree: &Tree, sink: impl Write) -> io::Result<()> {
+    let mut out = write_nodes(tree, sink)?;
+    // Zxid 0 turns the comparison off: the digest would depend on the charset of the JVM that reads it.
+    out.pending.put_i64(0);
+    out.pending.put_i32(Digest::VERSION);
+    out.pending.put_u64(0);
+    out.seal()?;
+    out.pending.put_i64(tree.zxid());
+    out.seal()?;
+    out.finish()
+}
+
+/// Writes a snapshot that ZooKeeper starts from whatever its settings, and so has no optional part: with
+/// `digest.enabled=false`, 3.9 would take the digest for the last zxid and refuse the file.
+pub fn write_for_start(tree: &Tree, sink: impl Write) -> io::Result<()> {
+    write_nodes(tree, sink)?.finish()
+}
+
+fn write_nodes<W: Write>(tree: &Tree, sink: W) -> io::Result<Output<W>> {
     let mut out = Output { sink, pending: Vec::new(), checksum: Adler32::new() };
     out.pending.put_raw(MAGIC);
     out.pending.put_i32(2);
@@ -225,15 +243,7 @@ pub fn write(tree: &Tree, sink: impl Write) -> io::Result<()> {
     }
     out.pending.put_text(END);
     out.seal()?;
-    // Zxid 0 turns the comparison off: the digest would depend on the charset of the JVM that reads it.
-    out.pending.put_i64(0);
-    out.pending.put_i32(Digest::VERSION);
-    out.pending.put_u64(0);
-    out.seal()?;
-    out.pending.put_i64(tree.zxid());
-    out.seal()?;
-    out.drain()?;
-    out.sink.flush()
+    Ok(out)
 }
 
 struct Output<W> {
@@ -243,6 +253,11 @@ struct Output<W> {
 }
 
 impl<W: Write> Output<W> {
+    fn finish(mut self) -> io::Result<()> {
+        self.drain()?;
+        self.sink.flush()
+    }
+
     fn drain(&mut self) -> io::Result<()> {
         self.checksum.write(&self.pending);
         self.sink.write_all(&self.pending)?;

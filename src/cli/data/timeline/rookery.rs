@@ -2,13 +2,14 @@
 //!
 //! It takes in every entry on disk, because the last acknowledged ones are not yet marked as committed there.
 
+use std::fmt::Display;
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Author, Event, Findings, State, Step, Timeline, Visitor};
 use crate::cli::data::console::Console;
-use crate::storage::{self, History, SnapshotMeta};
+use crate::storage::{self, Damage, History, SnapshotMeta};
 use crate::tree::{Effect, Entry, Record, Tree, Txn};
 
 pub struct RookeryFiles<'a> {
@@ -112,22 +113,35 @@ impl Timeline for RookeryFiles<'_> {
     }
 
     fn state(&self, until: Option<i64>) -> Result<State> {
+        ensure!(
+            until.is_some() || !self.history.stretches.is_empty(),
+            "there are snapshots but no log; correct dataLogDir, or name the log's folder with --log-dir. \
+             If it is lost, `--at {:#x}` names the newest snapshot",
+            self.zxid_reached()
+        );
         let limit = until.unwrap_or(i64::MAX);
         let mut cursor = self.load_before(limit)?;
         let flow = self.advance(&mut cursor, u64::MAX, |tree, record| match record.zxid > limit {
             true => Ok(ControlFlow::Break(())),
             false => apply(tree, record),
-        })?;
+        });
         let (last, newest) = (cursor.tree.zxid(), self.history.snapshots.last().map_or(0, |file| file.index));
-        if flow.is_continue() && last < limit {
+        let cut_short =
+            |cause: &dyn Display| anyhow!("{cause}; `--at {last:#x}` names the last state that can be read");
+        let has_ended = match flow {
+            Ok(flow) => flow.is_continue(),
+            Err(error) if !error.is::<Damage>() => return Err(error),
+            Err(damage) if last < limit => return Err(cut_short(&damage)),
+            Err(_) => false,
+        };
+        if has_ended && last < limit {
             if let Some(damage) = self.history.damage.last() {
-                bail!("{damage}; `--at {last:#x}` names the last state that can be read");
+                return Err(cut_short(damage));
             }
             let log_end = self.history.stretches.last().map(|stretch| stretch.last_index());
-            ensure!(
-                cursor.index >= newest && log_end == Some(cursor.index),
-                "the log breaks off after zxid {last:#x}; `--at {last:#x}` names the last state before that"
-            );
+            if cursor.index < newest || log_end != Some(cursor.index) {
+                return Err(cut_short(&"the log breaks off"));
+            }
         }
         Ok(State { tree: cursor.tree, epoch: cursor.term })
     }

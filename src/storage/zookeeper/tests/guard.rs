@@ -1,9 +1,10 @@
 use std::fs;
+use std::sync::Arc;
 
 use super::Dirs;
 use super::writer::Writer;
-use crate::storage::zookeeper::{Options, record_export};
-use crate::storage::{check_unchanged, lock, plant, record_import, seed};
+use crate::storage::zookeeper::{Options, record_export, record_import};
+use crate::storage::{check_unchanged, lock, plant, seed};
 
 fn imported(writer: &mut Writer) -> Dirs {
     let dirs = Dirs::new();
@@ -79,4 +80,31 @@ fn a_planted_seed_outranks_zookeepers_files_until_they_change() {
 
     dirs.put("log.c9", writer.take_log());
     assert!(seed(&dirs.folders, &options).is_err());
+}
+
+#[test]
+fn what_zookeeper_writes_during_an_import_is_noticed() {
+    let mut writer = Writer::new(6);
+    let dirs = imported(&mut writer);
+    let (late, bytes) = (dirs.path("snapshot.c8"), writer.snapshot(0));
+    let write_once_the_tree_is_read = move |file: &std::path::Path, _| {
+        if file.ends_with("snapshot.0") {
+            fs::write(&late, &bytes).unwrap();
+        }
+    };
+    let options = Options { progress: Some(Arc::new(write_once_the_tree_is_read)), ..Options::default() };
+    seed(&dirs.folders, &options).unwrap();
+    assert!(refusal(&dirs).contains("snapshot.c8"));
+}
+
+#[test]
+fn a_restore_that_stops_between_two_seeds_never_starts_on_older_files() {
+    let mut writer = Writer::new(7);
+    let dirs = imported(&mut writer);
+    plant(&dirs.folders, 0, &writer.tree).unwrap();
+    let own = dirs.folders.data.join("rookery");
+    fs::rename(own.join("seed"), own.join("seed.old")).unwrap();
+    assert!(seed(&dirs.folders, &Options::default()).err().unwrap().to_string().contains("interrupted"));
+    plant(&dirs.folders, 0, &writer.tree).unwrap();
+    assert!(seed(&dirs.folders, &Options::default()).unwrap().epoch > u32::MAX.into());
 }

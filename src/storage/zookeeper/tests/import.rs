@@ -55,8 +55,22 @@ fn an_export_imports_as_the_same_tree() {
     writer.random_steps(200);
     writer.reconfig("server.1=host:1:2");
     snapshot::write(&writer.tree, &mut bytes).unwrap();
-    dirs.put(&format!("snapshot.{:x}", writer.tree.zxid()), bytes);
-    assert_eq!(dirs.import().unwrap().tree.digest(), writer.tree.digest());
+    let mut bare = Vec::new();
+    snapshot::write_for_start(&writer.tree, &mut bare).unwrap();
+    assert_eq!(bare, bytes[..bytes.len() - (20 + 13) - (8 + 13)], "it ends at the first seal");
+    for bytes in [bytes, bare] {
+        dirs.put(&format!("snapshot.{:x}", writer.tree.zxid()), bytes);
+        let imported = dirs.import().unwrap();
+        assert_eq!((imported.tree.digest(), imported.warnings), (writer.tree.digest(), vec![]));
+    }
+}
+
+#[test]
+fn a_snapshot_of_zookeepers_without_any_log_gets_a_warning() {
+    let (dirs, mut writer) = (Dirs::new(), Writer::new(2));
+    writer.random_steps(20);
+    dirs.put("snapshot.14", writer.snapshot(0));
+    assert!(dirs.import().unwrap().warnings[0].contains("is dataLogDir right?"));
 }
 
 #[test]
