@@ -66,3 +66,18 @@ fn files_that_cannot_be_imported_stop_the_start() {
     assert!(server.refusal().contains("snapshot.5"));
     assert!(server.refusal().contains("snapshot.5"), "a failed import leaves nothing to start from");
 }
+
+#[test]
+fn arguments_that_would_miss_their_aim_are_refused() {
+    let server = Server::started();
+    for (arguments, cause) in [
+        ("export zoo.cfg data/version-2/", "the folder above"),
+        ("export zoo.cfg ''", "OUT is empty"),
+        ("backup zoo.cfg ''", "OUT is empty"),
+        ("restore zoo.cfg ''", "SOURCE is empty"),
+        ("tree zoo.cfg --log-dir log", "goes with a SOURCE that is a folder"),
+        ("restore zoo.cfg --at 1 --log-dir log", "goes with a SOURCE that is a folder"),
+    ] {
+        assert!(server.data_fails(arguments).contains(cause), "{arguments}");
+    }
+}

@@ -26,6 +26,9 @@ pub const EXPORT: Command = Command {
 fn export(args: &[String]) -> Outcome {
     let run = Invocation::parse(&EXPORT, moment_flags(), args)?;
     let (moment, source, out) = (run.moment()?, run.source(0)?, Path::new(&run.flags.free[1]));
+    if out.ends_with(Folder::NAME) {
+        return Err(EXPORT.misuse("OUT is the folder above version-2, where ZooKeeper's dataDir points"));
+    }
     let (folders, target) = (&source.folders, out.join(Folder::NAME));
     let timeline = source.timeline(&run.console)?;
     let is_ours = timeline.author() == Author::Rookery;

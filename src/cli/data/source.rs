@@ -57,6 +57,16 @@ impl Invocation {
         if let Some(extra) = flags.free.get(operands.len()) {
             return Err(command.misuse(format!("{extra:?} is one argument too many")));
         }
+        // As from a shell variable that is not set. It would name the working directory.
+        if let Some(place) = flags.free.iter().position(String::is_empty) {
+            return Err(command.misuse(format!("{} is empty", operands[place].trim_matches(['[', ']']))));
+        }
+        let source = operands.iter().zip(&flags.free).find(|(word, _)| word.contains("SOURCE"));
+        if flags.opt_present("log-dir") && source.is_none_or(|(_, place)| Path::new(place).is_file()) {
+            return Err(
+                command.misuse("--log-dir goes with a SOURCE that is a folder; zoo.cfg has dataLogDir")
+            );
+        }
         Ok(Self { command, console: Console::new(flags.opt_present("json")), flags })
     }
 
