@@ -18,7 +18,12 @@ pub fn is_valid(path: &str) -> bool {
 
 /// The names along a path, from the root down. The root has none.
 pub fn names(path: &str) -> impl Iterator<Item = &[u8]> {
-    let below_root = path.as_bytes().get(1..).filter(|rest| !rest.is_empty());
+    names_in(path.as_bytes())
+}
+
+/// The same for bytes that have not been checked to be text.
+pub fn names_in(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let below_root = path.get(1..).filter(|rest| !rest.is_empty());
     below_root.into_iter().flat_map(|rest| rest.split(|&byte| byte == b'/'))
 }
 

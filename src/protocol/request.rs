@@ -164,6 +164,17 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The node that a write is aimed at.
+    pub fn changed_path(&self) -> Option<&str> {
+        match self {
+            Self::Create(Create { path, .. })
+            | Self::Delete { path, .. }
+            | Self::SetData { path, .. }
+            | Self::SetAcl { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
     /// Writes a whole frame: length, header and body.
     pub fn encode(&self, xid: i32, out: &mut Vec<u8>) {
         out.put_frame(|out| {

@@ -2,10 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use polling::{Event, PollMode, Poller};
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Type};
 
 use super::config::Address;
@@ -14,6 +16,7 @@ use super::warn::warn_limited;
 /// The system lowers it to its own maximum.
 const DEFAULT_BACKLOG: i32 = 65_535;
 const ACCEPTS_PER_TURN: usize = 64;
+const RESERVED_DESCRIPTORS: u64 = 128;
 const REST: Duration = Duration::from_millis(100);
 
 pub struct Listener {
@@ -21,6 +24,7 @@ pub struct Listener {
     address: SocketAddr,
     watcher: Option<(Arc<Poller>, usize)>,
     resume_at: Option<Instant>,
+    may_use_reserve: bool,
 }
 
 impl Listener {
@@ -44,7 +48,19 @@ impl Listener {
             }
         }
         let socket = outcome?;
-        Ok(Self { address: socket.local_addr()?, socket, watcher: None, resume_at: None })
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            watcher: None,
+            resume_at: None,
+            may_use_reserve: false,
+        })
+    }
+
+    /// For the peer port, which must work however many clients there are.
+    pub fn using_reserve(mut self) -> Self {
+        self.may_use_reserve = true;
+        self
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -61,7 +77,7 @@ impl Listener {
     /// Hands over non-blocking sockets that send without delay.
     pub fn accept_some(&mut self, now: Instant, mut take: impl FnMut(TcpStream, SocketAddr)) {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.socket.accept() {
+            match self.socket.accept().and_then(|accepted| self.outside_reserve(accepted)) {
                 Ok((socket, peer))
                     if socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).is_ok() =>
                 {
@@ -72,10 +88,7 @@ impl Listener {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
                 Err(error) => {
-                    warn_limited!(
-                        "cannot accept a connection on {}, which waits meanwhile: {error}",
-                        self.address
-                    );
+                    warn_limited!("cannot accept a connection on {}: {error}", self.address);
                     self.resume_at = Some(now + REST);
                     return self.set_watched(false);
                 }
@@ -91,6 +104,18 @@ impl Listener {
         if self.resume_at.take_if(|at| now >= *at).is_some() {
             self.set_watched(true);
         }
+    }
+
+    /// The log, snapshots and peers need descriptors too. The system hands out the lowest free one, so a high
+    /// number shows that few are left, whatever holds the others.
+    fn outside_reserve(&self, accepted: (TcpStream, SocketAddr)) -> io::Result<(TcpStream, SocketAddr)> {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if self.may_use_reserve
+            || (accepted.0.as_raw_fd() as u64) < limit - RESERVED_DESCRIPTORS.min(limit / 4)
+        {
+            return Ok(accepted);
+        }
+        Err(io::Error::other(format!("the limit of {limit} open files is nearly reached")))
     }
 
     fn set_watched(&self, readable: bool) {

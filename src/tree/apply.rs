@@ -43,8 +43,10 @@ impl Tree {
         match record.txn {
             Txn::Change(change) => self.apply_change(change, record.time_ms, observe)?,
             Txn::Multi(changes) => {
-                for change in changes.iter() {
-                    self.apply_change(change?, record.time_ms, observe)?;
+                let changes = changes.iter().collect::<Result<Vec<_>, _>>()?;
+                self.warm(changes.iter().filter_map(Change::path).map(str::as_bytes));
+                for change in changes {
+                    self.apply_change(change, record.time_ms, observe)?;
                 }
             }
             Txn::Refused(_) | Txn::MultiRefused { .. } | Txn::Sync { .. } => {}

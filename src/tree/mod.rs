@@ -17,6 +17,7 @@ mod session;
 #[cfg(test)]
 mod tests;
 mod txn;
+mod warm;
 
 use std::collections::{BTreeSet, HashMap};
 

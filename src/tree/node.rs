@@ -204,6 +204,12 @@ impl Node {
         Bytes::from_owner(Data(self.clone()))
     }
 
+    /// Reads a byte from each of the node's first cache lines.
+    pub(super) fn touch(&self, lines: usize) -> u8 {
+        let content = self.0.slice.iter().step_by(64).take(lines - 1);
+        content.fold(self.header().kind_tag, |sum, byte| sum ^ byte)
+    }
+
     pub(super) fn links(&self) -> &Links {
         &self.header().links
     }

@@ -79,6 +79,16 @@ const CLOSE_SESSION: u8 = 12;
 const RECONFIG: u8 = 13;
 
 impl<'a> Change<'a> {
+    pub fn path(&self) -> Option<&'a str> {
+        match *self {
+            Self::Create { path, .. }
+            | Self::Delete { path }
+            | Self::SetData { path, .. }
+            | Self::SetAcl { path, .. } => Some(path),
+            Self::Check => None,
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Create { path, data, acl, kind, wants_stat } => {

@@ -101,7 +101,9 @@ impl Config {
         (options.force_sync, options.snap_count) = (self.force_sync, self.snap_count);
         options.snap_log_bytes_max = self.snap_size_limit_bytes.unwrap_or(u64::MAX);
         let retention = &mut options.retention;
-        retention.snapshots = self.autopurge_snap_retain_count.unwrap_or(retention.snapshots);
+        if let Some(count) = self.autopurge_snap_retain_count {
+            (retention.snapshots, retention.history_ms) = (count, 0);
+        }
         retention.schedule = match self.autopurge_interval {
             None => Schedule::Always,
             Some(interval) if interval.is_zero() => Schedule::Never,

@@ -12,8 +12,8 @@ mod intake;
 mod liveness;
 mod local_sessions;
 pub mod poll_loop;
-mod survey;
 mod ports;
+mod survey;
 mod upkeep;
 
 use std::mem;
@@ -28,8 +28,8 @@ use slab::Slab;
 pub use gate::Gate;
 pub use handshake::Entropy;
 pub use local_sessions::LocalSessions;
-pub use survey::ConnectionFacts;
 pub use ports::ClientPort;
+pub use survey::ConnectionFacts;
 
 use super::auth::Identities;
 use super::pipeline::{CloseReason, ConnectionId, Part, Piece, Replies, ToFinal};

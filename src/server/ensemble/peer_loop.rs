@@ -80,7 +80,7 @@ pub fn run(shared: &Arc<Shared>, mut inbox: PolledInbox<PeerInput>, spawner: &Sp
                 Some(PeerInput::Bound(address, bound)) if address == own_address => {
                     let bound = bound.with_context(|| format!("cannot listen for members on {address}"))?;
                     info!("listening for members on {}", bound.address());
-                    listener = Some(bound.watched_by(inbox.poller(), LISTENER_KEY)?);
+                    listener = Some(bound.using_reserve().watched_by(inbox.poller(), LISTENER_KEY)?);
                 }
                 Some(PeerInput::Bound(..)) => {}
             }

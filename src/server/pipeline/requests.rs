@@ -231,6 +231,11 @@ impl Requests {
         self.runs().flat_map(|(client, run)| run.map(move |request| (client, request)))
     }
 
+    /// The first field of each request, which for most is a path.
+    pub fn likely_paths(&self) -> impl Iterator<Item = &[u8]> {
+        self.slots.iter().filter_map(|slot| Reader::new(&self.bodies[slot.body.clone()]).bytes().ok())
+    }
+
     pub fn has(&self, wanted: impl Fn(Op) -> bool) -> bool {
         self.slots.iter().any(|slot| wanted(slot.op))
     }

@@ -38,6 +38,7 @@ impl Desk {
 
     pub fn take_reads(&mut self, tree: &Tree, reads: &Requests) {
         let linearizable = self.shared.config.linearizable_reads && !self.shared.service().is_read_only();
+        tree.warm(reads.likely_paths());
         for (client, run) in reads.runs() {
             let connection = client.connection;
             for request in run {

@@ -134,17 +134,21 @@ impl Final {
     fn apply(&mut self, entry: &eraftpb::Entry) -> anyhow::Result<()> {
         let Self { shared, desk, .. } = self;
         let (payload, mut tree) = (storage::payload(entry), shared.tree.write());
-        for (item, count) in Entry::new(payload).zip(1..) {
-            match item? {
-                Item::Batch(batch) if batch.boot == shared.boot => {
-                    shared.applied_sequence.store(batch.sequence, SeqCst)
-                }
-                Item::Batch(_) => {}
-                Item::Record(record) => desk.apply(&mut tree, &record)?,
-            }
-            if count % RECORDS_PER_SLICE == 0 {
+        let items = Entry::new(payload).collect::<Result<Vec<_>, _>>()?;
+        for (number, slice) in items.chunks(RECORDS_PER_SLICE).enumerate() {
+            if number > 0 {
                 desk.outlets.send_replies(shared);
                 RwLockWriteGuard::bump(&mut tree);
+            }
+            tree.warm(slice.iter().filter_map(Item::changed_path).map(str::as_bytes));
+            for item in slice {
+                match item {
+                    Item::Batch(batch) if batch.boot == shared.boot => {
+                        shared.applied_sequence.store(batch.sequence, SeqCst)
+                    }
+                    Item::Batch(_) => {}
+                    Item::Record(record) => desk.apply(&mut tree, record)?,
+                }
             }
         }
         shared.metrics.note_digest(shared.zxid.swap(tree.zxid(), SeqCst), tree.zxid(), tree.digest());

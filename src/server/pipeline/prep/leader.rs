@@ -161,6 +161,7 @@ impl Leader {
     fn prepare(&mut self, tree: &Tree, forward: &Forward, now: Now) {
         let Forward { batch, writes, .. } = forward;
         self.begin_batch(*batch, writes.body_bytes() + writes.len() * RECORD_BYTES, now);
+        tree.warm(writes.likely_paths());
         for (client, write) in writes.iter() {
             let owner = Owner { boot: batch.boot, connection: client.connection.0 };
             let outcome = match write.op {
@@ -240,6 +241,7 @@ impl Leader {
     ) {
         let Self { shared, overlay, sessions, .. } = self;
         let (zxid, mut changes) = (self.zxid + 1, Vec::new());
+        tree.warm(parts.iter().filter_map(Request::changed_path).map(str::as_bytes));
         overlay.begin_multi();
         let mut checker =
             Checker { config: &shared.config, tree, overlay, client, zxid, time_ms: now.wall_ms };
