@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crossbeam_channel::{Sender, unbounded};
 
 use super::shared::Shared;
 use super::stage::{Now, Stage};
+use super::threads::{self, StageSender};
 use super::wiring::Spawner;
 use crate::net::sasl::ServerLogin;
 
@@ -19,12 +19,12 @@ type Job = Box<dyn FnOnce() + Send>;
 
 /// The way in to the thread, which ends when the last clone is dropped.
 #[derive(Clone)]
-pub struct Credentials(Sender<Option<Job>>);
+pub struct Credentials(StageSender<Job>);
 
 impl Credentials {
     /// Starts no thread unless the settings give it work.
     pub fn start(spawner: &Spawner, shared: &Arc<Shared>) -> Result<Self> {
-        let (security, (sender, inbox)) = (&shared.config.security, unbounded());
+        let (security, (sender, inbox)) = (&shared.config.security, threads::channel());
         let next_reload = security.reloads_certificates().then(|| shared.started + RELOAD_INTERVAL);
         if next_reload.is_some() || security.sasl.as_ref().is_some_and(ServerLogin::may_block) {
             spawner.stage(Worker { shared: shared.clone(), next_reload }, inbox)?;
@@ -33,7 +33,7 @@ impl Credentials {
     }
 
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
-        self.0.send(Some(Box::new(job))).ok();
+        self.0.send(Box::new(job));
     }
 }
 

@@ -3,6 +3,7 @@
 //! Inboxes have no bound of their own, because the poll loop's admission bounds what can be in them.
 //! `None` in an inbox tells its thread to stop.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,6 +15,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use polling::{Event, Events, Poller};
 
 use super::connections::Entropy;
+use super::metrics::StageMeter;
 use super::stage::{Now, Stage};
 use crate::net::spin;
 
@@ -25,7 +27,41 @@ pub fn system_entropy() -> Entropy {
     Box::new(random)
 }
 
-pub fn run<S: Stage>(mut stage: S, inbox: &Receiver<Option<S::Input>>) -> Result<()> {
+/// The way in to a stage's thread.
+pub struct StageSender<T>(Sender<Option<T>>, Arc<StageMeter>);
+
+pub struct Inbox<T> {
+    receiver: Receiver<Option<T>>,
+    pub meter: Arc<StageMeter>,
+}
+
+pub fn channel<T>() -> (StageSender<T>, Inbox<T>) {
+    let ((sender, receiver), meter) = (unbounded(), Arc::<StageMeter>::default());
+    (StageSender(sender, meter.clone()), Inbox { receiver, meter })
+}
+
+impl<T> Clone for StageSender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1.clone())
+    }
+}
+
+impl<T> StageSender<T> {
+    pub fn send(&self, input: T) {
+        self.1.note_sent();
+        self.0.send(Some(input)).ok();
+    }
+
+    pub fn stop(&self) {
+        self.0.send(None).ok();
+    }
+
+    pub fn queued(&self) -> usize {
+        self.0.len()
+    }
+}
+
+pub fn run<S: Stage>(mut stage: S, Inbox { receiver: inbox, meter }: &Inbox<S::Input>) -> Result<()> {
     let mut was_busy = false;
     loop {
         let first = match was_busy.then(|| spin::briefly(|| inbox.try_recv().ok())).flatten() {
@@ -40,19 +76,23 @@ pub fn run<S: Stage>(mut stage: S, inbox: &Receiver<Option<S::Input>>) -> Result
         was_busy = first.is_ok();
         // All that was queued before this time is handled before the turn ends.
         let now = Now::read_clock();
-        for input in first.into_iter().chain(inbox.try_iter().take(inbox.len())) {
+        let (more, oldest_sent) = (inbox.len(), meter.note_taken());
+        meter.begin_turn(now.instant);
+        for input in first.into_iter().chain(inbox.try_iter().take(more)) {
             match input {
                 Some(input) => stage.handle(input, now)?,
                 None => return stage.stop(),
             }
         }
         stage.end_turn(now)?;
+        meter.end_turn(oldest_sent, usize::from(was_busy) + more, Instant::now());
     }
 }
 
 struct Bell {
     poller: Arc<Poller>,
     is_asleep: AtomicBool,
+    meter: Arc<StageMeter>,
 }
 
 /// The way in to a thread that sleeps in a poller. It rings only if the thread does sleep.
@@ -69,6 +109,7 @@ impl<T> Clone for PolledSender<T> {
 
 impl<T> PolledSender<T> {
     pub fn send(&self, input: T) {
+        self.bell.meter.note_sent();
         self.ring(Some(input));
     }
 
@@ -88,13 +129,25 @@ pub struct PolledInbox<T> {
     sender: PolledSender<T>,
     events: Events,
     was_busy: bool,
+    /// Of this turn's mail: when the oldest was sent, and how much there is.
+    taken: Cell<(Option<Instant>, usize)>,
 }
 
 impl<T> PolledInbox<T> {
     pub fn new() -> io::Result<Self> {
         let (sender, receiver) = unbounded();
-        let bell = Arc::new(Bell { poller: Arc::new(Poller::new()?), is_asleep: AtomicBool::new(false) });
-        Ok(Self { receiver, sender: PolledSender { sender, bell }, events: Events::new(), was_busy: false })
+        let bell = Arc::new(Bell {
+            poller: Arc::new(Poller::new()?),
+            is_asleep: AtomicBool::new(false),
+            meter: Arc::default(),
+        });
+        Ok(Self {
+            receiver,
+            sender: PolledSender { sender, bell },
+            events: Events::new(),
+            was_busy: false,
+            taken: Cell::default(),
+        })
     }
 
     pub fn sender(&self) -> PolledSender<T> {
@@ -105,11 +158,17 @@ impl<T> PolledInbox<T> {
         &self.sender.bell.poller
     }
 
+    pub fn meter(&self) -> Arc<StageMeter> {
+        self.sender.bell.meter.clone()
+    }
+
     /// Returns when there are events or mail, or at the deadline.
     pub fn wait(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let Self { receiver, sender: PolledSender { bell, .. }, events, .. } = self;
+        let (now, (oldest_sent, mail)) = (Instant::now(), self.taken.take());
+        bell.meter.end_turn(oldest_sent, events.len() + mail, now);
         events.clear();
-        let is_due = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        let is_due = deadline.is_some_and(|deadline| deadline <= now);
         let mut look = || match bell.poller.wait(events, Some(Duration::ZERO)) {
             Ok(0) if receiver.is_empty() && !is_due => None,
             outcome => Some(outcome),
@@ -125,6 +184,7 @@ impl<T> PolledInbox<T> {
                 outcome?
             }
         };
+        bell.meter.begin_turn(Instant::now());
         self.was_busy = !events.is_empty() || !receiver.is_empty();
         Ok(())
     }
@@ -135,6 +195,8 @@ impl<T> PolledInbox<T> {
 
     /// What is queued now.
     pub fn drain(&self) -> impl Iterator<Item = Option<T>> + use<'_, T> {
-        iter::repeat_with(|| self.receiver.try_recv().ok()).take(self.receiver.len()).flatten()
+        let mail = self.receiver.len();
+        self.taken.set((self.sender.bell.meter.note_taken(), mail));
+        iter::repeat_with(|| self.receiver.try_recv().ok()).take(mail).flatten()
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::admin::{Admin, Inspector, Reports};
+use super::admin::{Admin, Inspector, Monitor, Reports};
 use super::audit::Audit;
 use super::config::Config;
 use super::connections::ClientPort;
@@ -24,7 +24,7 @@ use super::pipeline::sync::{Chores, Snapshots, Sync};
 use super::pipeline::throttle::Throttle;
 use super::shared::Shared;
 use super::stage::{Mail, Now, Post, Stage};
-use super::threads::{self, PolledInbox, PolledSender, random};
+use super::threads::{self, Inbox, PolledInbox, PolledSender, random};
 use crate::storage::{self, Disk, RealDisk};
 
 /// What the thread that watches over a server hears.
@@ -73,7 +73,7 @@ impl Spawner {
     pub fn stage<S: Stage<Input: Send> + Send + 'static>(
         &self,
         stage: S,
-        inbox: Receiver<Option<S::Input>>,
+        inbox: Inbox<S::Input>,
     ) -> Result<()> {
         self.spawn(S::NAME, move || threads::run(stage, &inbox))
     }
@@ -82,13 +82,13 @@ impl Spawner {
 /// Declares a channel for each stage, and gives the post that feeds them and the call that stops them.
 macro_rules! channels {
     ($loops:expr, $links:expr; $($recipient:ident => $inbox:ident),+; $post:ident, $stop:ident) => {
-        $(let $inbox = unbounded();)+
+        $(let $inbox = threads::channel();)+
         let $post: Post = {
             let (loops, links, $($inbox),+) = ($loops.clone(), $links.clone(), $($inbox.0.clone()),+);
             Box::new(move |mail| match mail {
                 Mail::Loop(index, message) => loops[index].send(LoopInput::Mail(message)),
                 Mail::Links(message) => links.send(PeerInput::Links(message)),
-                $(Mail::$recipient(message) => drop($inbox.send(Some(message))),)+
+                $(Mail::$recipient(message) => $inbox.send(message),)+
             })
         };
         let $stop = {
@@ -96,7 +96,7 @@ macro_rules! channels {
             Box::new(move || {
                 loops.iter().for_each(PolledSender::stop);
                 links.stop();
-                $(drop($inbox.send(None));)+
+                $($inbox.stop();)+
             })
         };
         $(let $inbox = $inbox.1;)+
@@ -116,7 +116,19 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
         Transfers => transfers, Admin => admin;
         post, stop
     }
-    let shared = Arc::new(Shared::new(config, random().max(1), Instant::now(), post));
+    let mut shared = Shared::new(config, random().max(1), Instant::now(), post);
+    let loop_name = |index| if loops.len() == 1 { "poll".into() } else { format!("poll{index}") };
+    let loop_meters = loop_inboxes.iter().enumerate().map(|(index, inbox)| (loop_name(index), inbox.meter()));
+    let meters = [
+        (Throttle::NAME, &throttle.meter),
+        (Prep::NAME, &prep.meter),
+        (Sync::NAME, &sync.meter),
+        (Final::NAME, &last.meter),
+    ];
+    shared.metrics.stages =
+        loop_meters.chain(meters.map(|(name, meter)| (name.into(), meter.clone()))).collect();
+    shared.metrics.stages.extend(shared.config.is_ensemble().then(|| ("peers".into(), links_inbox.meter())));
+    let shared = Arc::new(shared);
     let (alive, all_ended) = unbounded();
     let (spawner, share) = (Spawner { reports: reports.clone(), _alive: alive }, || shared.clone());
 
@@ -131,13 +143,17 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
         sync_spawner.stage(Snapshots(server.clone()), snapshots)?;
         sync_spawner.stage(Chores(server.clone()), chores)?;
         // Here and not in `start`, so that probes and peers get answers during a long recovery.
-        threads::run(open_sync(&server)?, &sync)
+        let opened = open_sync(&server)?;
+        server.metrics.dbinittime.record(server.started.elapsed());
+        threads::run(opened, &sync)
     })?;
     spawner.stage(Throttle::new(share()), throttle)?;
     spawner.stage(Prep::new(share()), prep)?;
     spawner.stage(Final::new(share()), last)?;
     let (inspector, (reports, reports_inbox)) =
-        (Arc::new(Inspector::new(share(), client_address)), unbounded());
+        (Arc::new(Inspector::new(share(), client_address)), threads::channel());
+    let (monitor, monitor_inbox) = threads::channel();
+    spawner.stage(Monitor::new(inspector.clone()), monitor_inbox)?;
     spawner.stage(Reports(inspector.clone()), reports_inbox)?;
     spawner.stage(Admin { inspector, reports }, admin)?;
     for (index, inbox) in loop_inboxes.into_iter().enumerate() {
@@ -154,6 +170,10 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
         spawner.spawn("peers", move || peer_loop::run(&server, links_inbox, &peer_spawner))?;
         spawner.stage(Transfers::new(share()), transfers)?;
     }
+    let stop = Box::new(move || {
+        stop();
+        monitor.stop();
+    });
     Ok(Wiring { shared, client_address, loops, stop, all_ended })
 }
 

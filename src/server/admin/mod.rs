@@ -3,11 +3,15 @@
 //! `facts` gathers each fact once, and the other modules render it.
 //! Invariant: it asks the stages for bounded slices, and does all else on its own threads.
 
+mod exposition;
 mod facts;
+mod load;
 mod measures;
+mod monitor;
 mod words;
 
 pub use facts::Inspector;
+pub use monitor::Monitor;
 pub use words::{Admin, Reports, ToAdmin, is_word};
 
 use crate::protocol::ZOOKEEPER_VERSION;

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use crossbeam_channel::Sender;
 
 use super::facts::{self, Inspector, wall_ms};
-use super::{NOT_SERVING, full_version, measures};
+use super::{NOT_SERVING, exposition, full_version};
 use crate::protocol::OpCode;
 use crate::server::config::Role;
 use crate::server::connections::{ConnectionFacts, ToLoop};
 use crate::server::pipeline::{CloseReason, ConnectionId, Piece, Replies};
 use crate::server::shared::Mode;
 use crate::server::stage::{Mail, Now, Stage};
+use crate::server::threads::StageSender;
 
 const QUICK: [&[u8; 4]; 10] =
     [b"ruok", b"srvr", b"isro", b"mntr", b"envi", b"hash", b"srst", b"crst", b"gtmk", b"stmk"];
@@ -35,7 +35,7 @@ pub enum ToAdmin {
 /// Answers the quick words and passes on the others, so that no probe waits behind a long report.
 pub struct Admin {
     pub inspector: Arc<Inspector>,
-    pub reports: Sender<Option<ToAdmin>>,
+    pub reports: StageSender<ToAdmin>,
 }
 
 pub struct Reports(pub Arc<Inspector>);
@@ -48,8 +48,8 @@ impl Stage for Admin {
         let ToAdmin::Word { connection, word, .. } = input;
         if !LONG.contains(&&word) || !is_allowed(&self.inspector, word) {
             answer(&self.inspector, input, now);
-        } else if self.reports.len() < LONG_WAITING_MAX {
-            self.reports.send(Some(input)).ok();
+        } else if self.reports.queued() < LONG_WAITING_MAX {
+            self.reports.send(input);
         } else {
             reply(&self.inspector, connection, "Too many reports are waiting; try again later.\n".into());
         }
@@ -127,7 +127,7 @@ impl Text<'_> {
         let (inspector, out) = (self.inspector, &mut self.out);
         match &word {
             b"mntr" => {
-                for (name, value) in measures::flatten(&inspector.measures()) {
+                for (name, value) in exposition::flatten(&inspector.measures()) {
                     writeln!(
                         out,
                         "zk_{name}\t{}",
@@ -196,6 +196,10 @@ impl Text<'_> {
         writeln!(out, "Received: {}\nSent: {}", server.traffic.received, server.traffic.sent)?;
         writeln!(out, "Connections: {}\nOutstanding: {}", server.connections, server.outstanding)?;
         writeln!(out, "Zxid: {:#x}\nMode: {}\nNode count: {}", server.zxid, mode.name(), server.node_count)?;
+        if mode == Mode::Leader {
+            let [last, min, max] = server.proposal_sizes;
+            writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
+        }
         Ok(())
     }
 

@@ -58,6 +58,7 @@ impl Budget {
 struct Run {
     load: Load,
     large_bytes: usize,
+    writes: usize,
     arrived: Instant,
 }
 
@@ -79,22 +80,44 @@ impl InFlight {
     }
 
     #[inline]
-    pub fn admit(&mut self, bytes: usize, is_large: bool, arrived: Instant, budget: &mut Budget) {
-        let load = Load { count: 1, bytes };
+    pub fn admit(
+        &mut self,
+        bytes: usize,
+        is_large: bool,
+        is_write: bool,
+        arrived: Instant,
+        budget: &mut Budget,
+    ) {
+        let (load, writes) = (Load { count: 1, bytes }, usize::from(is_write));
         match self.runs.back_mut() {
-            Some(run) if run.arrived == arrived && !is_large && run.large_bytes == 0 => run.load.add(load),
-            _ => self.runs.push_back(Run { load, large_bytes: if is_large { bytes } else { 0 }, arrived }),
+            Some(run) if run.arrived == arrived && !is_large && run.large_bytes == 0 => {
+                run.load.add(load);
+                run.writes += writes;
+            }
+            _ => self.runs.push_back(Run {
+                load,
+                large_bytes: if is_large { bytes } else { 0 },
+                writes,
+                arrived,
+            }),
         }
         self.account(budget, |total| total.add(load));
     }
 
-    /// Reports how many of the `answered` arrived at each time.
-    pub fn complete(&mut self, answered: u32, budget: &mut Budget, mut report: impl FnMut(u32, Instant)) {
+    /// Reports how many of the `answered` arrived at each time: reads, which count as the first, and writes.
+    pub fn complete(
+        &mut self,
+        answered: u32,
+        budget: &mut Budget,
+        mut report: impl FnMut(u64, u64, Instant),
+    ) {
         let mut left = answered as usize;
         while let Some(run) = self.runs.front_mut().filter(|_| left > 0) {
             let count = left.min(run.load.count);
             let done = if count == run.load.count { run.load } else { Load { count, bytes: 0 } };
-            report(count as u32, run.arrived);
+            let reads = count.min(run.load.count - run.writes);
+            report(reads as u64, (count - reads) as u64, run.arrived);
+            run.writes -= count - reads;
             run.load.subtract(done);
             if let Some(run) = self.runs.pop_front_if(|run| run.load.count == 0) {
                 budget.large_bytes_released += run.large_bytes;

@@ -12,13 +12,13 @@ use log::info;
 use super::admission::InFlight;
 use super::intake::Intake;
 use super::liveness::Liveness;
-use super::survey::Latest;
+use super::survey::{Latest, warn_of_slowness};
 use crate::net::framing::{BadLength, Framer};
 use crate::net::outgoing::Outgoing;
 use crate::net::sasl::ServerExchange;
 use crate::server::admin::{self, ToAdmin};
 use crate::server::auth::Identities;
-use crate::server::metrics::Traffic;
+use crate::server::metrics::{Answered, Traffic};
 use crate::server::pipeline::{Client, CloseReason, ConnectionId, ToFinal, UNSENT_BYTES_BUDGET};
 use crate::server::socket::{Interest, Socket, is_transient, read_some};
 
@@ -150,11 +150,15 @@ impl<S: Socket> Connection<S> {
 
     pub fn count_replies(&mut self, answered: u32, frames: u32, intake: &mut Intake, now: Instant) {
         self.traffic.sent += u64::from(frames);
-        intake.traffic.sent += u64::from(frames);
-        self.in_flight.complete(answered, &mut intake.budget, |count, arrived| {
-            let waited = now.saturating_duration_since(arrived).as_micros() as u64;
-            self.traffic.latency_us.record(waited, count.into());
-            intake.traffic.latency_us.record(waited, count.into());
+        intake.meter.traffic.sent += u64::from(frames);
+        self.in_flight.complete(answered, &mut intake.budget, |reads, writes, arrived| {
+            let waited = now.saturating_duration_since(arrived);
+            let answered = Answered { after_us: waited.as_micros() as u64, reads, writes };
+            self.traffic.latency_us.record(answered.after_us, reads + writes);
+            intake.meter.note_answered(answered);
+            if waited > intake.shared.config.admin.slow_request {
+                warn_of_slowness(&intake.shared, &self.client, answered, arrived, now);
+            }
         });
     }
 
@@ -230,7 +234,9 @@ impl<S: Socket> Connection<S> {
                 CloseReason::SocketFailed
             }
         })?;
-        let left = self.take_frames(intake, input.ok_or(CloseReason::ClientHungUp)?, now)?;
+        let input = input.ok_or(CloseReason::ClientHungUp)?;
+        intake.meter.bytes_received += input.len() as u64;
+        let left = self.take_frames(intake, input, now)?;
         if !left.is_empty() {
             self.held_back = Bytes::copy_from_slice(left);
         }
@@ -264,7 +270,7 @@ impl<S: Socket> Connection<S> {
                 Err(_) => return Err(CloseReason::BadLength),
             }
             self.traffic.received += 1;
-            intake.traffic.received += 1;
+            intake.meter.traffic.received += 1;
         }
         Ok(input)
     }

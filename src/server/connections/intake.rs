@@ -9,7 +9,7 @@ use super::admission::Budget;
 use super::authentication::SaslStep;
 use super::connection::{Connection, Phase};
 use crate::protocol::{ErrorCode, OpCode, Reader, Request, RequestHeader};
-use crate::server::metrics::Traffic;
+use crate::server::metrics::LoopMeter;
 use crate::server::pipeline::{CloseReason, Op, Pending, Requests, SessionClaim, ToFinal, ToThrottle};
 use crate::server::shared::{Limits, Mode, Service, Shared};
 use crate::server::socket::Socket;
@@ -26,8 +26,7 @@ pub struct Intake {
     pub is_draining: bool,
     pub budget: Budget,
     pub entropy: Entropy,
-    /// Since the end of the last turn.
-    pub traffic: Traffic,
+    pub meter: LoopMeter,
     /// Sessions whose last activity had not been reported when their connection closed.
     pub departed: Vec<i64>,
     pub slow_sasl_steps: Vec<SaslStep>,
@@ -37,7 +36,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(shared: Arc<Shared>, entropy: Entropy) -> Self {
-        let (budget, traffic, departed, for_final, for_throttle) = Default::default();
+        let (budget, meter, departed, for_final, for_throttle) = Default::default();
         let (limits, service, is_draining) = (shared.limits(), Service::None, false);
         let mut intake = Self {
             shared,
@@ -46,7 +45,7 @@ impl Intake {
             is_draining,
             budget,
             entropy,
-            traffic,
+            meter,
             departed,
             slow_sasl_steps: Vec::new(),
             for_final,
@@ -75,17 +74,15 @@ impl Intake {
             .send_requests(self.for_throttle.take(), |requests| ToThrottle::Requests { requests, arrived });
     }
 
-    pub fn end_turn(&mut self, poll_loop: usize) {
+    pub fn end_turn(&mut self, poll_loop: usize, now: Instant) {
         self.shared.gate.release_large(mem::take(&mut self.budget.large_bytes_released));
         self.adopt_limits();
-        let mut published = self.shared.metrics.loops[poll_loop].lock();
-        published.traffic.merge(&mem::take(&mut self.traffic));
-        published.outstanding = self.budget.outstanding();
+        self.meter.publish(&self.shared.metrics, poll_loop, self.budget.outstanding(), now);
     }
 
     /// Gives back what a closed connection held.
     pub fn release<S: Socket>(&mut self, connection: &mut Connection<S>) {
-        connection.in_flight.complete(u32::MAX, &mut self.budget, |_, _| {});
+        connection.in_flight.complete(u32::MAX, &mut self.budget, |_, _, _| {});
         let client = &connection.client;
         if client.is_local {
             let deadline = connection.liveness.last_heard() + client.timeout();
@@ -115,6 +112,9 @@ impl<S: Socket> Connection<S> {
         let body = reader.rest();
         self.latest.opcode = OpCode::from_wire(opcode);
         self.latest.xid = Some(xid).filter(|&xid| xid >= 0).or(self.latest.xid);
+        if intake.meter.sampler.is_due() {
+            intake.meter.sampler.take(self.client.session, self.peer, self.latest.opcode, body);
+        }
         let op = match self.latest.opcode {
             Some(opcode @ (OpCode::Auth | OpCode::Sasl)) => {
                 return self.authenticate(intake, xid, opcode, body, now);
@@ -160,7 +160,7 @@ impl<S: Socket> Connection<S> {
             intake.shared.metrics.large_requests_rejected.add(1);
             return Err(CloseReason::LargeRequestBudget);
         }
-        self.in_flight.admit(body.len(), is_large, now, &mut intake.budget);
+        self.in_flight.admit(body.len(), is_large, op.is_write(), now, &mut intake.budget);
         let batch = if op.is_write() || intake.limits.throttles() {
             &mut intake.for_throttle
         } else {

@@ -88,6 +88,7 @@ impl<S: Socket> Connections<S> {
     }
 
     fn adopt_reserved(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
+        shared.metrics.note_connection(&identities);
         self.serial = self.serial.wrapping_add(1);
         let slot = self.slab.vacant_key();
         let id = ConnectionId::new(self.index, slot, self.serial);
@@ -135,7 +136,7 @@ impl<S: Socket> Connections<S> {
             }
         }
         self.intake.send(now);
-        self.intake.end_turn(self.index);
+        self.intake.end_turn(self.index, now);
     }
 
     /// When the next turn is due even if nothing happens.

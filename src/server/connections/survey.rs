@@ -1,4 +1,4 @@
-//! Tells reports about a poll loop's connections, a bounded slice in each turn.
+//! Tells operators about a poll loop's connections: a bounded slice in each turn, and which were kept waiting.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use super::Connections;
 use super::connection::Connection;
 use crate::protocol::OpCode;
-use crate::server::metrics::Traffic;
-use crate::server::pipeline::ConnectionId;
+use crate::server::metrics::{Answered, Traffic};
+use crate::server::pipeline::{Client, ConnectionId};
+use crate::server::shared::Shared;
 use crate::server::socket::Socket;
 use crate::server::stage::{Slice, SliceWanted};
+use crate::server::warn::warn_limited;
 
 const SLOTS_PER_SLICE: usize = 1024;
 
@@ -67,4 +69,34 @@ impl<S: Socket> Connection<S> {
             latest: self.latest,
         }
     }
+}
+
+#[cold]
+pub(super) fn warn_of_slowness(
+    shared: &Shared,
+    client: &Client,
+    slow: Answered,
+    arrived: Instant,
+    now: Instant,
+) {
+    shared.metrics.slow_requests.add(slow.reads + slow.writes);
+    let cause = || match shared.metrics.blame(arrived, now) {
+        Some((stage, held)) => format!("the {stage} stage was busy for {} ms of that", held.as_millis()),
+        None if shared.limits().throttles() => {
+            "no stage was busy, so look at the throttle stage's limits".into()
+        }
+        None if slow.writes > 0 && shared.config.is_ensemble() => {
+            "the sync stage waited for a leader or a quorum".into()
+        }
+        None => "no stage was busy: it waited for earlier writes, or for its client to read replies".into(),
+    };
+    warn_limited!(
+        "slow: {} reads and {} writes of session {:#x} at {} took {} ms; {}",
+        slow.reads,
+        slow.writes,
+        client.session,
+        client.identities.ip,
+        slow.after_us / 1000,
+        cause()
+    );
 }

@@ -58,6 +58,8 @@ pub enum CloseReason {
     SnapshotInstalled,
     #[error("its four-letter word was answered")]
     WordAnswered,
+    #[error("an operator closed it")]
+    ByOperator,
     #[error("the server is stopping")]
     Stopping,
 }

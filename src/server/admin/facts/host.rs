@@ -13,7 +13,27 @@ pub struct DataFolder {
     pub bytes: u64,
 }
 
+pub struct DiskSpace {
+    /// The setting that names the folder.
+    pub setting: &'static str,
+    pub bytes: u64,
+    pub free_bytes: u64,
+}
+
 impl Inspector {
+    pub fn disks(&self) -> impl Iterator<Item = DiskSpace> {
+        let config = &self.shared.config;
+        let log = Some(("dataLogDir", &config.data_log_dir)).filter(|(_, log)| **log != config.data_dir);
+        [("dataDir", &config.data_dir)].into_iter().chain(log).filter_map(|(setting, folder)| {
+            let disk = rustix::fs::statvfs(folder).ok()?;
+            Some(DiskSpace {
+                setting,
+                bytes: disk.f_blocks * disk.f_frsize,
+                free_bytes: disk.f_bavail * disk.f_frsize,
+            })
+        })
+    }
+
     /// The folder of the snapshots, and that of the log. They may be the same.
     pub fn data_folders(&self) -> [DataFolder; 2] {
         let config = &self.shared.config;

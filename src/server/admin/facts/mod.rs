@@ -3,17 +3,21 @@
 mod host;
 mod sessions;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::bounded;
+use parking_lot::Mutex;
 
 pub use host::{descriptors, environment};
 
+use super::load::Load;
+use super::monitor::Point;
 use crate::server::connections::{ConnectionFacts, ToLoop};
-use crate::server::metrics::{Counter, Traffic};
+use crate::server::metrics::{Counter, Tally, Traffic};
 use crate::server::shared::{Mode, Service, Shared};
 use crate::server::stage::{Mail, Now, SliceWanted};
 
@@ -27,6 +31,9 @@ pub struct Inspector {
     pub shared: Arc<Shared>,
     pub client_address: Option<SocketAddr>,
     pub trace_mask: Counter,
+    /// The monitor writes these two.
+    pub load: Mutex<Load>,
+    pub points: Mutex<VecDeque<Point>>,
 }
 
 /// What `srvr` says.
@@ -36,6 +43,9 @@ pub struct ServerFacts {
     pub connections: usize,
     pub zxid: i64,
     pub node_count: usize,
+    /// The last, the least and the greatest, or -1 before the first.
+    pub response_sizes: [i64; 3],
+    pub proposal_sizes: [i64; 3],
 }
 
 /// The settings that ZooKeeper reports with a number for "none".
@@ -51,7 +61,7 @@ impl Inspector {
     pub fn new(shared: Arc<Shared>, client_address: Option<SocketAddr>) -> Self {
         let trace_mask = Counter::default();
         trace_mask.set(TRACE_MASK);
-        Self { shared, client_address, trace_mask }
+        Self { shared, client_address, trace_mask, load: Mutex::default(), points: Mutex::default() }
     }
 
     pub fn mode(&self) -> Option<Mode> {
@@ -65,6 +75,10 @@ impl Inspector {
             traffic.merge(&published.traffic);
             outstanding += published.outstanding;
         }
+        let sizes =
+            |it: Tally| [it.last, it.min, it.max].map(|size| if it.count == 0 { -1 } else { size as i64 });
+        let response_sizes = sizes(self.shared.metrics.served.lock().frame_bytes);
+        let proposal_sizes = sizes(*self.shared.metrics.proposal_bytes.lock());
         let (connections, tree) = (self.shared.gate.connection_count(), self.shared.tree.read());
         // ZooKeeper counts the root twice.
         ServerFacts {
@@ -73,6 +87,8 @@ impl Inspector {
             connections,
             zxid: tree.zxid(),
             node_count: tree.node_count() + 1,
+            response_sizes,
+            proposal_sizes,
         }
     }
 
@@ -81,10 +97,10 @@ impl Inspector {
         Settings {
             client_port: self.client_address.map_or(-1, |address| address.port().into()),
             secure_client_port: config
-                .effective
-                .get("secureClientPort")
-                .and_then(|it| it.parse().ok())
-                .unwrap_or(-1),
+                .security
+                .secure_client_address
+                .as_ref()
+                .map_or(-1, |it| it.port.into()),
             max_client_cnxns: self.shared.limits().max_connections_per_ip.unwrap_or(0),
             backlog: config.listen_backlog.unwrap_or(-1),
             server_id: config.my_id.filter(|_| config.is_ensemble()).unwrap_or(0),

@@ -22,6 +22,8 @@ pub struct Availability {
     proof: Option<u64>,
     give_up_at: Option<Instant>,
     published: Service,
+    /// Since when it has been looking for a leader.
+    looking_since: Option<Instant>,
 }
 
 impl Availability {
@@ -29,18 +31,30 @@ impl Availability {
         let may_be_read_only = config.read_only_mode_enabled && config.is_ensemble();
         let patience =
             if may_be_read_only { config.tick.max(READ_ONLY_DELAY_MIN) } else { config.sync_limit };
-        let (leadership, proof, give_up_at) = Default::default();
-        Self { patience, may_be_read_only, leadership, proof, give_up_at, published: Service::None }
+        let (leadership, proof, give_up_at, looking_since) = Default::default();
+        Self {
+            patience,
+            may_be_read_only,
+            leadership,
+            proof,
+            give_up_at,
+            looking_since,
+            published: Service::None,
+        }
     }
 
     pub fn follow(&mut self, leadership: Leadership, rounds: &mut Rounds, now: Instant) {
         (self.leadership, self.proof) = (leadership, leadership.leader.map(|_| rounds.want_next()));
         rounds.ask_again();
         self.give_up_at.get_or_insert(now + self.patience);
+        self.looking_since.get_or_insert(now);
     }
 
     pub fn publish(&mut self, shared: &Shared, rounds: &Rounds, now: Instant) {
         let is_level = self.proof.is_some_and(|round| rounds.is_current(round));
+        if let Some(since) = self.looking_since.take_if(|_| is_level && shared.config.is_ensemble()) {
+            shared.metrics.election_time.record(now.saturating_duration_since(since));
+        }
         let has_given_up = self.give_up_at.take_if(|at| is_level || now >= *at).is_some();
         let service = match self.published {
             _ if is_level => Service::Serving(self.mode(&shared.config)),
@@ -60,6 +74,7 @@ impl Availability {
             Service::None => info!("not serving: no leader for {} ms", self.patience.as_millis()),
         }
         self.published = service;
+        *shared.metrics.serving_since.lock() = service.mode().map(|_| now);
         *shared.service.lock() = service;
         shared.send_loops(|| ToLoop::Service(service));
     }

@@ -135,6 +135,7 @@ impl Desk {
         self.listings.expire(now);
         self.shared.metrics.watch_count.set(self.watches.count() as u64);
         self.outlets.send_replies(&self.shared);
+        self.outlets.served.publish(&self.shared.metrics);
     }
 
     pub fn deadline(&self) -> Option<Instant> {

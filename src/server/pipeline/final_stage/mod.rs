@@ -151,7 +151,7 @@ impl Final {
                 }
             }
         }
-        shared.metrics.note_digest(shared.zxid.swap(tree.zxid(), SeqCst), tree.zxid(), tree.digest());
+        shared.metrics.note_applied(shared.zxid.swap(tree.zxid(), SeqCst), tree.zxid(), tree.digest());
         self.digests.record(shared, TreeDigest { index: entry.index, digest: tree.digest() });
         drop(tree);
         shared.unapplied_bytes.fetch_sub(payload.len(), SeqCst);

@@ -9,9 +9,14 @@ use bytes::Bytes;
 
 use crate::protocol::{ConnectReply, ErrorCode, Put, ReplyHeader};
 use crate::server::connections::ToLoop;
+use crate::server::metrics::Served;
 use crate::server::pipeline::{Client, CloseReason, ConnectionId, Op, Piece, Replies, UNSENT_BYTES_BUDGET};
 use crate::server::shared::Shared;
 use crate::server::stage::Mail;
+use crate::server::warn::warn_limited;
+
+/// The Java client's default `jute.maxbuffer`.
+const CLIENT_FRAME_BYTES_MAX: usize = 0xfffff;
 
 /// A request whose turn has not come.
 pub struct Waiting {
@@ -82,15 +87,18 @@ struct PerLoop {
 }
 
 /// Anything sent to a connection that has closed is dropped.
-pub struct Outlets(Vec<PerLoop>);
+pub struct Outlets {
+    loops: Vec<PerLoop>,
+    pub served: Served,
+}
 
 impl Outlets {
     pub fn new(poll_loops: usize) -> Self {
-        Self((0..poll_loops).map(|_| PerLoop::default()).collect())
+        Self { loops: (0..poll_loops).map(|_| PerLoop::default()).collect(), served: Served::default() }
     }
 
     pub fn open(&mut self, client: Arc<Client>, greeting: ConnectReply) {
-        let (slots, slot) = (&mut self.0[client.connection.poll_loop()].slots, client.connection.slot());
+        let (slots, slot) = (&mut self.loops[client.connection.poll_loop()].slots, client.connection.slot());
         slots.resize_with(slots.len().max(slot + 1), || None);
         let (greeting, waiting) = (Some(greeting), VecDeque::new());
         slots[slot] =
@@ -105,20 +113,25 @@ impl Outlets {
     /// The connection that now has this place.
     pub fn at(&self, place: u32) -> Option<&Outlet> {
         let place = ConnectionId(place.into());
-        self.0.get(place.poll_loop())?.slots.get(place.slot())?.as_ref()
+        self.loops.get(place.poll_loop())?.slots.get(place.slot())?.as_ref()
     }
 
     pub fn connections(&self) -> Vec<ConnectionId> {
-        self.0.iter().flat_map(|per_loop| &per_loop.slots).flatten().map(|it| it.client.connection).collect()
+        self.loops
+            .iter()
+            .flat_map(|per_loop| &per_loop.slots)
+            .flatten()
+            .map(|it| it.client.connection)
+            .collect()
     }
 
     pub fn remove(&mut self, connection: ConnectionId) -> Option<Outlet> {
         self.get(connection)?;
-        self.0[connection.poll_loop()].slots[connection.slot()].take()
+        self.loops[connection.poll_loop()].slots[connection.slot()].take()
     }
 
     pub fn send_close(&mut self, connection: ConnectionId, reason: CloseReason) {
-        self.0[connection.poll_loop()].replies.push(connection, Piece::Close(reason));
+        self.loops[connection.poll_loop()].replies.push(connection, Piece::Close(reason));
     }
 
     /// Answers the connection's next request with what `write` adds to the body, or with its error.
@@ -158,6 +171,10 @@ impl Outlets {
         replies.assign(connection, replies.bytes.len(), answered, 1);
         outlet.bytes_emitted += frame_bytes as u64;
         outlet.next = outlet.next.wrapping_add(answered);
+        if frame_bytes > CLIENT_FRAME_BYTES_MAX * 3 / 4 {
+            warn_of_size(outlet.client.session, frame_bytes);
+        }
+        self.served.frame_bytes.record(frame_bytes as u64, 1);
     }
 
     /// Completes a request that the server made on the client's behalf.
@@ -169,12 +186,12 @@ impl Outlets {
     }
 
     pub fn send_replies(&mut self, shared: &Shared) {
-        for index in 0..self.0.len() {
-            if self.0[index].replies.parts.is_empty() {
+        for index in 0..self.loops.len() {
+            if self.loops[index].replies.parts.is_empty() {
                 continue;
             }
-            let room = Replies::with_room_of(&self.0[index].replies);
-            let replies = mem::replace(&mut self.0[index].replies, room);
+            let room = Replies::with_room_of(&self.loops[index].replies);
+            let replies = mem::replace(&mut self.loops[index].replies, room);
             for part in &replies.parts {
                 if let Some(outlet) = self.get(part.connection) {
                     outlet.client.flow.answered.store(outlet.next, SeqCst);
@@ -186,8 +203,17 @@ impl Outlets {
 
     #[inline]
     fn with_replies(&mut self, connection: ConnectionId) -> Option<(&mut Outlet, &mut Replies)> {
-        let PerLoop { slots, replies } = self.0.get_mut(connection.poll_loop())?;
+        let PerLoop { slots, replies } = self.loops.get_mut(connection.poll_loop())?;
         let outlet = slots.get_mut(connection.slot())?.as_mut()?;
         (outlet.client.connection == connection).then_some((outlet, replies))
     }
+}
+
+#[cold]
+fn warn_of_size(session: i64, bytes: usize) {
+    let how = if bytes - 4 > CLIENT_FRAME_BYTES_MAX { "over" } else { "close to" };
+    warn_limited!(
+        "session {session:#x} is sent a reply of {bytes} bytes, {how} the {CLIENT_FRAME_BYTES_MAX} that a Java \
+         client takes unless its jute.maxbuffer is raised"
+    );
 }

@@ -137,7 +137,9 @@ impl Notifier<'_> {
 
     /// A watcher that may not read the node hears nothing, and its one-shot watch is used up all the same.
     fn fire(&mut self, kind: EventType, path: &str, modes: Modes, acl: &AclList) {
-        for place in self.watches.trigger(path, modes) {
+        let places = self.watches.trigger(path, modes);
+        self.outlets.served.note_event(kind, places.len());
+        for place in places {
             let Some(client) = self.outlets.at(place).map(|outlet| &outlet.client) else { continue };
             if auth::permits(self.security, acl, Permissions::READ, &client.identities) {
                 let event = Notification { kind, path: path.into() };

@@ -37,6 +37,7 @@ pub struct Leader {
     term: u64,
     /// The last zxid handed out.
     zxid: i64,
+    proposed_zxid: i64,
     /// The batch that each member has to send next.
     expected: BTreeMap<MemberId, Batch>,
     entry: Option<EntryWriter>,
@@ -61,6 +62,7 @@ impl Leader {
             shared,
             term,
             zxid,
+            proposed_zxid: zxid,
             expected,
             entry,
             overlay,
@@ -342,8 +344,13 @@ impl Leader {
     }
 
     fn propose_entry(&mut self, members: Option<Membership>) {
-        if let Some(entry) = self.entry.take() {
-            self.shared.send(ToSync::Propose(Proposal { term: self.term, entry: entry.finish(), members }));
+        if let Some(entry) = self.entry.take().map(EntryWriter::finish) {
+            let (metrics, bytes) = (&self.shared.metrics, entry.len() as u64);
+            self.shared.send(ToSync::Propose(Proposal { term: self.term, entry, members }));
+            metrics.proposal_bytes.lock().record(bytes, 1);
+            metrics
+                .proposal_count
+                .add(self.zxid.abs_diff(std::mem::replace(&mut self.proposed_zxid, self.zxid)));
         }
     }
 }

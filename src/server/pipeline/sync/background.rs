@@ -32,6 +32,7 @@ impl Stage for Snapshots {
             ToSnapshots::Write(store, meta, tree) => {
                 let (zxid, began) = (meta.last_zxid, Instant::now());
                 let written = Staged::write(&store, *meta, tree).and_then(Staged::keep);
+                self.0.metrics.snapshottime.record(began.elapsed());
                 match &written {
                     Ok(file) => info!(
                         "wrote a snapshot at zxid {zxid:#x}: {} bytes in {:.0?}",

@@ -62,6 +62,8 @@ pub enum ToSync {
     SnapshotWritten(Option<SnapshotFile>),
     /// If this member leads, that one is to take over.
     HandOver(MemberId),
+    /// An operator wants one now.
+    TakeSnapshot,
     /// The server is stopping.
     Retire,
 }

@@ -120,6 +120,7 @@ impl Replica {
                 self.purge(now);
             }
             ToSync::HandOver(member) => self.election.hand_over(Some(member), now.instant),
+            ToSync::TakeSnapshot => self.feed.wants_snapshot = true,
             ToSync::Retire => self.election.retire(now.instant),
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! The way of an entry: proposed, sent, flushed, committed, passed on.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use log::info;
@@ -122,7 +122,8 @@ impl Replica {
     fn flush(&mut self, now: Instant) -> Result<()> {
         if self.log().needs_flush() {
             self.has_flushed_since_tick = true;
-            self.wait_for_disk(now, Log::flush)?;
+            let took = self.wait_for_disk(now, Log::flush)?;
+            self.shared.metrics.fsynctime.record(took);
             if let Some(job) = self.log().spare_job() {
                 self.shared.send(ToChores::PrepareSegment(job));
             }
@@ -134,7 +135,7 @@ impl Replica {
         &mut self,
         now: Instant,
         write: fn(&mut Log) -> storage::Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Duration> {
         // The real clock only measures here, and decides nothing.
         let began = Instant::now();
         *self.shared.flushing_since.lock() = Some(now);
@@ -145,7 +146,7 @@ impl Replica {
             self.shared.metrics.fsync_threshold_exceed_count.add(1);
             warn_limited!("flushing the log took {took:.0?}, and every write waited for it");
         }
-        Ok(())
+        Ok(took)
     }
 
     fn pass_on(&mut self, entries: Vec<Entry>, now: Instant) -> Result<()> {

@@ -1,0 +1,235 @@
+//! Looks at the server twice a second: collects samples and plot points, and warns of stalls and shortages.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use log::{Level, log_enabled, trace, warn};
+
+use super::facts::{self, Inspector};
+use crate::protocol::OpCode;
+use crate::server::metrics::Sample;
+use crate::server::stage::{Now, Stage};
+use crate::server::warn::warn_limited;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const POINTS_KEPT: usize = 240;
+/// Quantiles cover between one and two of these periods.
+const LOOKS_PER_AGEING: u64 = 60;
+const LOOKS_PER_SHORTAGE_CHECK: u64 = 10;
+const SHORTAGE_REMINDER: Duration = Duration::from_secs(600);
+const SAMPLES_PER_LOCK: usize = 128;
+/// ZooKeeper's bit for clients' requests.
+const TRACE_REQUESTS: u64 = 2;
+
+/// How one interval went.
+#[derive(Clone)]
+pub struct Point {
+    pub wall_ms: i64,
+    pub reads_per_second: f64,
+    pub writes_per_second: f64,
+    /// The median and the 99th percentile.
+    pub latency_us: Option<[u64; 2]>,
+    pub stages: Vec<StageLoad>,
+}
+
+#[derive(Clone)]
+pub struct StageLoad {
+    /// The part of the time that it worked.
+    pub busy: f64,
+    pub queue_us: f64,
+    pub batch: f64,
+}
+
+/// A stage's totals at the last look.
+#[derive(Clone, Copy, Default)]
+struct StageTotals {
+    work_ns: u64,
+    queue_ns: (u64, u64),
+    batch: (u64, u64),
+    is_stalled: bool,
+}
+
+pub struct Monitor {
+    inspector: Arc<Inspector>,
+    last_look: Instant,
+    looks: u64,
+    answered: [u64; 2],
+    stages: Vec<StageTotals>,
+    warned: HashMap<&'static str, Instant>,
+}
+
+impl Stage for Monitor {
+    const NAME: &str = "monitor";
+    type Input = ();
+
+    fn handle(&mut self, (): (), _: Now) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn end_turn(&mut self, now: Now) -> anyhow::Result<()> {
+        let span = now.instant - mem::replace(&mut self.last_look, now.instant);
+        if !self.was_paused(span.saturating_sub(INTERVAL)) {
+            self.watch_stages(now.instant);
+        }
+        self.add_point(span, now);
+        self.collect_samples(span, now.instant);
+        if self.looks.is_multiple_of(LOOKS_PER_SHORTAGE_CHECK) {
+            self.check_shortages(now.instant);
+        }
+        self.looks += 1;
+        if self.looks.is_multiple_of(LOOKS_PER_AGEING) {
+            self.inspector.shared.metrics.age_summaries();
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Some(self.last_look + INTERVAL)
+    }
+}
+
+impl Monitor {
+    pub fn new(inspector: Arc<Inspector>) -> Self {
+        let stages = vec![StageTotals::default(); inspector.shared.metrics.stages.len()];
+        Self {
+            inspector,
+            last_look: Instant::now(),
+            looks: 0,
+            answered: [0; 2],
+            stages,
+            warned: HashMap::new(),
+        }
+    }
+
+    fn was_paused(&self, overslept: Duration) -> bool {
+        let shared = &self.inspector.shared;
+        let was_paused = overslept > shared.config.admin.stall_warning;
+        if was_paused {
+            shared.metrics.jvm_pause_time_ms.record(overslept);
+            warn_limited!(
+                "the whole process stood still for at least {} ms: it was stopped, swapped out or starved of CPU",
+                overslept.as_millis()
+            );
+        }
+        was_paused
+    }
+
+    fn watch_stages(&mut self, now: Instant) {
+        let shared = &self.inspector.shared;
+        for ((name, meter), totals) in shared.metrics.stages.iter().zip(&mut self.stages) {
+            let busy = meter.busy_for(now);
+            let is_stalled = busy > shared.config.admin.stall_warning;
+            if !mem::replace(&mut totals.is_stalled, is_stalled) && is_stalled {
+                shared.metrics.stage_stalls.add(1);
+                let is_flushing = name == "sync" && shared.flushing_since.lock().is_some();
+                let doing = if is_flushing { ", waiting for the disk" } else { "" };
+                warn_limited!("the {name} stage has been stalled for {} ms{doing}", busy.as_millis());
+            }
+        }
+    }
+
+    fn add_point(&mut self, span: Duration, now: Now) {
+        let metrics = &self.inspector.shared.metrics;
+        let mut latencies = metrics.latencies.lock();
+        let (answered, latest) = (
+            [latencies.read_us.tally.count, latencies.write_us.tally.count],
+            mem::take(&mut latencies.latest_us),
+        );
+        drop(latencies);
+        let before = mem::replace(&mut self.answered, answered);
+        let [reads_per_second, writes_per_second] =
+            [0, 1].map(|at| (answered[at] - before[at]) as f64 / span.as_secs_f64());
+        let mean = |now: (u64, u64), before: (u64, u64)| {
+            (now.0 - before.0) as f64 / (now.1 - before.1).max(1) as f64
+        };
+        let stages = metrics.stages.iter().zip(&mut self.stages).map(|((_, meter), totals)| {
+            let (turns, before) = (meter.turns.lock(), *totals);
+            totals.work_ns = turns.work_ns.tally.sum + meter.busy_for(now.instant).as_nanos() as u64;
+            [totals.queue_ns, totals.batch] =
+                [&turns.queue_ns, &turns.batch].map(|it| (it.tally.sum, it.tally.count));
+            StageLoad {
+                busy: (totals.work_ns.saturating_sub(before.work_ns) as f64 / span.as_nanos() as f64)
+                    .min(1.0),
+                queue_us: mean(totals.queue_ns, before.queue_ns) / 1000.0,
+                batch: mean(totals.batch, before.batch),
+            }
+        });
+        let (stages, latency_us) = (stages.collect(), latest.quantiles([0.5, 0.99]));
+        let mut points = self.inspector.points.lock();
+        if points.len() == POINTS_KEPT {
+            points.pop_front();
+        }
+        points.push_back(Point {
+            wall_ms: now.wall_ms,
+            reads_per_second,
+            writes_per_second,
+            latency_us,
+            stages,
+        });
+    }
+
+    fn collect_samples(&self, span: Duration, now: Instant) {
+        let shared = &self.inspector.shared;
+        let mut samples: Vec<_> =
+            shared.metrics.loops.iter().flat_map(|it| mem::take(&mut it.lock().samples)).collect();
+        // The bytes of a read are mostly those of its reply, which the poll loop cannot match with it.
+        for slice in samples.chunks_mut(SAMPLES_PER_LOCK) {
+            // A stalled Final holds the tree, and this thread is the one to say so.
+            let Some(tree) = shared.tree.try_read_for(Duration::from_millis(10)) else { break };
+            for sample in slice.iter_mut().filter(|sample| sample.opcode == OpCode::GetData) {
+                let node = sample.path.as_deref().and_then(|path| tree.find(path));
+                sample.bytes += node.map_or(0, |id| tree.node(id).data_len());
+            }
+        }
+        if log_enabled!(Level::Trace) && self.inspector.trace_mask.get() & TRACE_REQUESTS != 0 {
+            for Sample { session, opcode, path, weight, .. } in &samples {
+                trace!(
+                    "session {session:#x}: {opcode:?} {} (1 of {weight})",
+                    path.as_deref().unwrap_or_default()
+                );
+            }
+        }
+        self.inspector.load.lock().add(samples, span, now);
+    }
+
+    fn check_shortages(&mut self, now: Instant) {
+        for (subject, warning) in self.inspector.shortages() {
+            if self.warned.get(subject).is_none_or(|&at| now > at + SHORTAGE_REMINDER) {
+                warn!("{warning}");
+                self.warned.insert(subject, now);
+            }
+        }
+    }
+}
+
+impl Inspector {
+    /// What is about to run out, each with its warning.
+    pub fn shortages(&self) -> Vec<(&'static str, String)> {
+        const DISK_BYTES_MIN: u64 = 1 << 30;
+        let data_bytes = self.shared.tree.try_read().map_or(0, |tree| tree.path_and_data_bytes());
+        let short = self
+            .disks()
+            .filter(|disk| disk.free_bytes < DISK_BYTES_MIN.min(disk.bytes / 4).max(2 * data_bytes));
+        let mut all: Vec<_> = short
+            .map(|disk| {
+                let (setting, mib) = (disk.setting, disk.free_bytes >> 20);
+                (
+                    setting,
+                    format!(
+                        "only {mib} MiB are free under {setting}; the server stops if it cannot write its log"
+                    ),
+                )
+            })
+            .collect();
+        if let (Some(open), Some(max)) = facts::descriptors()
+            && open > max - max / 5
+        {
+            let warning =
+                format!("{open} of {max} file descriptors are in use; raise the hard limit on open files");
+            all.push(("descriptors", warning));
+        }
+        all
+    }
+}
