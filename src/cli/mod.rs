@@ -8,6 +8,7 @@ mod logging;
 mod remote;
 mod server;
 mod shell;
+mod status;
 
 use std::env;
 use std::fmt::Write as _;
@@ -21,6 +22,7 @@ use getopts::{Matches, Options};
 const COMMANDS: &[Command] = &[
     server::COMMAND, //
     shell::COMMAND,
+    status::COMMAND,
     data::COMMAND,
     bench::COMMAND,
 ];
@@ -29,6 +31,7 @@ const COMMANDS: &[Command] = &[
 const EXIT_UNEXPECTED: u8 = 1;
 const EXIT_USAGE: u8 = 2;
 const EXIT_DATA_FOLDER: u8 = 3;
+const EXIT_ADMIN_SERVER: u8 = 4;
 
 struct Command {
     name: &'static str,

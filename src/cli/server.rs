@@ -12,12 +12,13 @@ use getopts::Options;
 use log::{error, info, warn};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::{Command, EXIT_DATA_FOLDER, EXIT_UNEXPECTED, Failure, Outcome, logging};
+use super::{Command, EXIT_ADMIN_SERVER, EXIT_DATA_FOLDER, EXIT_UNEXPECTED, Failure, Outcome, logging};
 use crate::server::config::Config;
-use crate::server::{Server, Stopper};
+use crate::server::{AdminPortFailed, Server, Stopper};
 
 pub const COMMAND: Command = Command {
     name: "server",
@@ -43,12 +44,16 @@ fn run(args: &[String]) -> Outcome {
     }
     let served = Server::start(config).and_then(|server| {
         let _ = stopper_sender.send(server.stopper());
+        if server.wait_until_started() {
+            sd_notify::notify(&[NotifyState::Ready])
+                .unwrap_or_else(|error| warn!("cannot notify systemd: {error}"));
+        }
         server.wait()
     });
     Ok(served.map_or_else(
         |error| {
             error!("{error:#}");
-            ExitCode::from(EXIT_UNEXPECTED)
+            ExitCode::from(if error.is::<AdminPortFailed>() { EXIT_ADMIN_SERVER } else { EXIT_UNEXPECTED })
         },
         |()| ExitCode::SUCCESS,
     ))

@@ -36,7 +36,7 @@ mod diagnosis;
 mod error;
 mod events;
 mod handle;
-mod hosts;
+pub(crate) mod hosts;
 mod multi;
 mod operations;
 mod options;

@@ -24,5 +24,6 @@ mod test_server;
 mod threads;
 mod wiring;
 
+pub(crate) use admin::AdminPortFailed;
 pub(crate) use running::{Server, Stopper};
 pub use test_server::TestServer;

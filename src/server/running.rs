@@ -4,20 +4,25 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use log::{info, warn};
 
-use super::admin;
-use super::config::Config;
+use super::admin::{self, Restore};
+use super::config::{Config, Membership};
 use super::connections::poll_loop::LoopInput;
 use super::pipeline::ToSync;
 use super::wiring::{self, Report, Wiring};
+use crate::storage;
+use crate::tree::Tree;
 
 /// The three parts of a stop, which together fit in five seconds.
 const HANDOVER_MAX: Duration = Duration::from_millis(1200);
 const DRAIN_MAX: Duration = Duration::from_millis(2000);
 const THREADS_MAX: Duration = Duration::from_millis(1000);
+
+/// Before a restore, a snapshot that is being written has to be finished.
+const THREADS_BEFORE_RESTORE_MAX: Duration = Duration::from_secs(600);
 
 pub struct Server {
     wiring: Wiring,
@@ -56,9 +61,36 @@ impl Server {
         self.reports.is_empty()
     }
 
+    /// Like that, but a member that has loaded its data waits only `initLimit` for a quorum. Members are often
+    /// started one after another, and the first cannot serve alone.
+    pub fn wait_until_started(&self) -> bool {
+        let (shared, mut loaded_at) = (&self.wiring.shared, None);
+        while shared.service().mode().is_none() && self.reports.is_empty() {
+            let is_loaded_member =
+                shared.config.is_ensemble() && shared.metrics.dbinittime.0.lock().tally.count > 0;
+            if is_loaded_member
+                && loaded_at.get_or_insert_with(Instant::now).elapsed() > shared.config.init_limit
+            {
+                break;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        self.reports.is_empty()
+    }
+
     /// Blocks until it has been stopped, or has failed.
-    pub fn wait(self) -> Result<()> {
-        let first = self.reports.recv()?;
+    pub fn wait(mut self) -> Result<()> {
+        let first = loop {
+            match self.reports.recv()? {
+                Report::Restore(Restore { tree, done }) => {
+                    let outcome =
+                        self.restart_with(*tree).context("the restore failed, and the server stops");
+                    done.send(outcome.as_ref().copied().map_err(|error| format!("{error:#}"))).ok();
+                    outcome?;
+                }
+                other => break other,
+            }
+        };
         if let Report::StopAsked = first {
             self.hand_over();
             self.drain();
@@ -74,6 +106,41 @@ impl Server {
         }
         info!("stopped");
         Ok(())
+    }
+
+    /// Stops, makes `tree` the start of a new history, and starts again. Gives that history's first zxid.
+    fn restart_with(&mut self, mut tree: Tree) -> Result<i64> {
+        info!("stopping to restore {} nodes as of zxid {:#x}", tree.node_count(), tree.zxid());
+        self.hand_over();
+        self.drain();
+        (self.wiring.stop)();
+        let ended = self.wiring.all_ended.recv_timeout(THREADS_BEFORE_RESTORE_MAX);
+        ensure!(ended.is_err_and(|error| error.is_disconnected()), "a thread would not stop");
+
+        let shared = &self.wiring.shared;
+        shared.audit.get().inspect(|audit| audit.close());
+        let zxid_seen = std::mem::take(&mut *shared.tree.write()).zxid().max(tree.zxid());
+        let by_clock = storage::zxid_by_clock(jiff::Timestamp::now().as_second());
+        let (zxid, mut config) =
+            (storage::begin_new_history(&mut tree, zxid_seen.max(by_clock))?, shared.config.clone());
+        let aside = storage::plant(&config.folders(), 0, &tree)?;
+        drop(tree);
+        info!("the former data is in {}", aside.display());
+
+        let members = shared.membership.lock().clone();
+        if config.reconfig_enabled && !members.members.is_empty() {
+            config.members = Membership::clone(&members);
+        }
+        // The system may have chosen the port.
+        if let (Some(asked), Some(bound)) = (&mut config.client_address, self.wiring.client_address) {
+            asked.port = bound.port();
+        }
+        config.admin.restored_at = Some(Instant::now());
+        self.wiring = wiring::start(config, &self.stopper.0)?;
+        if !self.wiring.shared.config.is_ensemble() {
+            self.wait_until_serving();
+        }
+        Ok(zxid)
     }
 
     fn hand_over(&self) {

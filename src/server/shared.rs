@@ -68,6 +68,17 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            max_connections_per_ip: config.max_connections_per_ip,
+            max_connections: config.max_connections,
+            global_outstanding_limit: config.global_outstanding_limit,
+            request_throttle: config.request_throttle.clone(),
+            connection_throttle: config.connection_throttle.clone(),
+            large_requests: config.large_requests.clone(),
+        }
+    }
+
     /// Whether reads go through Throttle too.
     pub fn throttles(&self) -> bool {
         self.request_throttle.max_requests.is_some() || self.request_throttle.throttled_op_wait_time.is_some()
@@ -113,14 +124,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(config: Config, boot: u64, started: Instant, post: Post) -> Self {
-        let limits = Limits {
-            max_connections_per_ip: config.max_connections_per_ip,
-            max_connections: config.max_connections,
-            global_outstanding_limit: config.global_outstanding_limit,
-            request_throttle: config.request_throttle.clone(),
-            connection_throttle: config.connection_throttle.clone(),
-            large_requests: config.large_requests.clone(),
-        };
+        let limits = Limits::of(&config);
         Self {
             metrics: Metrics::new(config.poll_loops),
             config,

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::admin::{Admin, Inspector, Monitor, Reports};
+use super::admin::{Admin, HttpPorts, Inspector, Monitor, Reports, Restore, ToAdmin};
 use super::audit::Audit;
 use super::config::Config;
 use super::connections::ClientPort;
@@ -18,6 +18,7 @@ use super::credentials::Credentials;
 use super::ensemble::Transfers;
 use super::ensemble::peer_loop::{self, PeerInput};
 use super::handshakes::Handshakes;
+use super::metrics::StageMeter;
 use super::pipeline::final_stage::Final;
 use super::pipeline::prep::Prep;
 use super::pipeline::sync::{Chores, Snapshots, Sync};
@@ -30,6 +31,7 @@ use crate::storage::{self, Disk, RealDisk};
 /// What the thread that watches over a server hears.
 pub enum Report {
     StopAsked,
+    Restore(Restore),
     Failed(anyhow::Error),
 }
 
@@ -107,6 +109,8 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     let mut ports = ClientPort::bind_all(&config)?;
     let client_address = config.client_address.as_ref().map(|_| ports[0].listener.address());
 
+    let http_ports = HttpPorts::bind(&config)?;
+
     let loop_inboxes = (0..config.poll_loops).map(|_| PolledInbox::new()).collect::<Result<Vec<_>, _>>()?;
     let (loops, links_inbox) =
         (loop_inboxes.iter().map(PolledInbox::sender).collect::<Vec<_>>(), PolledInbox::new()?);
@@ -117,17 +121,8 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
         post, stop
     }
     let mut shared = Shared::new(config, random().max(1), Instant::now(), post);
-    let loop_name = |index| if loops.len() == 1 { "poll".into() } else { format!("poll{index}") };
-    let loop_meters = loop_inboxes.iter().enumerate().map(|(index, inbox)| (loop_name(index), inbox.meter()));
-    let meters = [
-        (Throttle::NAME, &throttle.meter),
-        (Prep::NAME, &prep.meter),
-        (Sync::NAME, &sync.meter),
-        (Final::NAME, &last.meter),
-    ];
-    shared.metrics.stages =
-        loop_meters.chain(meters.map(|(name, meter)| (name.into(), meter.clone()))).collect();
-    shared.metrics.stages.extend(shared.config.is_ensemble().then(|| ("peers".into(), links_inbox.meter())));
+    let meters = [&throttle.meter, &prep.meter, &sync.meter, &last.meter].map(Arc::clone);
+    shared.metrics.stages = name_meters(&shared.config, &loop_inboxes, meters, &links_inbox);
     let shared = Arc::new(shared);
     let (alive, all_ended) = unbounded();
     let (spawner, share) = (Spawner { reports: reports.clone(), _alive: alive }, || shared.clone());
@@ -150,12 +145,8 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     spawner.stage(Throttle::new(share()), throttle)?;
     spawner.stage(Prep::new(share()), prep)?;
     spawner.stage(Final::new(share()), last)?;
-    let (inspector, (reports, reports_inbox)) =
-        (Arc::new(Inspector::new(share(), client_address)), threads::channel());
-    let (monitor, monitor_inbox) = threads::channel();
-    spawner.stage(Monitor::new(inspector.clone()), monitor_inbox)?;
-    spawner.stage(Reports(inspector.clone()), reports_inbox)?;
-    spawner.stage(Admin { inspector, reports }, admin)?;
+    let stop_admin =
+        start_admin(&spawner, Inspector::new(share(), client_address, reports.clone()), admin, http_ports)?;
     for (index, inbox) in loop_inboxes.into_iter().enumerate() {
         let (ports, all_loops, credentials) =
             (std::mem::take(&mut ports), loops.clone(), credentials.clone());
@@ -172,9 +163,48 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     }
     let stop = Box::new(move || {
         stop();
-        monitor.stop();
+        stop_admin();
     });
     Ok(Wiring { shared, client_address, loops, stop, all_ended })
+}
+
+/// In the order in which a write passes them.
+fn name_meters(
+    config: &Config,
+    loops: &[PolledInbox<LoopInput>],
+    stages: [Arc<StageMeter>; 4],
+    links: &PolledInbox<PeerInput>,
+) -> Vec<(String, Arc<StageMeter>)> {
+    let loop_name = |index| if loops.len() == 1 { "poll".into() } else { format!("poll{index}") };
+    let mut all: Vec<_> =
+        loops.iter().enumerate().map(|(index, it)| (loop_name(index), it.meter())).collect();
+    all.extend(
+        [Throttle::NAME, Prep::NAME, Sync::NAME, Final::NAME].map(String::from).into_iter().zip(stages),
+    );
+    if config.is_ensemble() {
+        all.insert(all.len() - 1, ("peers".into(), links.meter()));
+    }
+    all
+}
+
+/// Gives the call that stops those of its threads that get no mail.
+fn start_admin(
+    spawner: &Spawner,
+    inspector: Inspector,
+    words: Inbox<ToAdmin>,
+    ports: HttpPorts,
+) -> Result<impl Fn() + Send + use<>> {
+    let (inspector, http_inbox) = (Arc::new(inspector), PolledInbox::new()?);
+    let ((reports, reports_inbox), (monitor, monitor_inbox)) = (threads::channel(), threads::channel());
+    spawner.stage(Monitor::new(inspector.clone()), monitor_inbox)?;
+    spawner.stage(Reports(inspector.clone()), reports_inbox)?;
+    spawner.stage(Admin { inspector: inspector.clone(), reports }, words)?;
+    let http = http_inbox.sender();
+    spawner.spawn("http-accept", move || ports.serve(&inspector, http_inbox))?;
+    Ok(move || {
+        monitor.stop();
+        http.stop();
+    })
 }
 
 fn open_sync(shared: &Arc<Shared>) -> Result<Sync> {

@@ -30,7 +30,10 @@ pub use self::log::{Entries, Fetch, Log, SpareJob};
 pub use self::open::{Opened, open};
 pub use self::options::{Folders, Options, Schedule, snapshot_is_due};
 pub use self::purge::PurgeJob;
-pub use self::seed::{PLANTED_EPOCH_MIN, Seed, check_unchanged, lock, plant, planted, save_backup, seed};
+pub use self::seed::{
+    PLANTED_EPOCH_MIN, Seed, begin_new_history, check_unchanged, lock, plant, planted, save_backup, seed,
+    zxid_by_clock,
+};
 pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
 pub use self::store::{Sizes, Store, set_aside};
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::folder::Folder;
 use super::{Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, zookeeper};
-use crate::tree::Tree;
+use crate::tree::{Record, Source, Tree, Txn};
 
 const PLANTED: &str = "rookery/seed";
 /// An earlier seed, while a later one takes its place.
@@ -18,6 +18,11 @@ const REPLACED: &str = "rookery/seed.old";
 const BACKUP_MARK: &str = "rookery/backup";
 /// Above every epoch of ZooKeeper's, which has 32 bits, and any term that Raft reaches.
 pub const PLANTED_EPOCH_MIN: u64 = 1 << 32;
+
+/// More transactions than a member's files can lag behind what clients have seen.
+const ZXID_LEAP: i64 = 1 << 36;
+/// The start of 2026.
+const FIRST_HOUR: i64 = 490_896;
 
 /// The unformed members of an ensemble all take the seed with the highest `(epoch, zxid)`.
 pub struct Seed {
@@ -74,6 +79,22 @@ fn refuse_backup(folders: &Folders) -> Result<()> {
 /// The folders of the seed that `plant` left, if the server has not yet let go of it.
 pub fn planted(folders: &Folders) -> Option<Folders> {
     Some(folders.data.join(PLANTED)).filter(|path| path.exists()).map(|path| one_folder(&path))
+}
+
+/// Ends every session, and makes the zxid leap past any that a client can have seen. Gives the new zxid.
+pub fn begin_new_history(tree: &mut Tree, zxid_seen: i64) -> Result<i64> {
+    let zxid = zxid_seen.checked_add(ZXID_LEAP).context("the zxid has no room left")?;
+    for session in tree.sessions().map(|(id, _)| id).collect::<Vec<_>>() {
+        let source = Source { session, ..Source::default() };
+        tree.apply(&Record { zxid, time_ms: 0, boot: 0, source, txn: Txn::CloseSession }, &mut |_, _| {})?;
+    }
+    tree.restore_zxid(zxid);
+    Ok(zxid)
+}
+
+/// Tells one restore from the next where the server's own files do not.
+pub fn zxid_by_clock(seconds_since_epoch: i64) -> i64 {
+    (seconds_since_epoch / 3600 - FIRST_HOUR) << 32
 }
 
 /// Makes `tree` the seed of a stopped server, and gives the folder where its former data now is.

@@ -6,7 +6,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use getopts::Options;
 use jiff::Timestamp;
 use serde_json::json;
@@ -15,7 +15,7 @@ use super::source::{Invocation, Source, moment_flags};
 use super::timeline::{Author, State};
 use crate::cli::{Command, Failure, Outcome};
 use crate::storage;
-use crate::tree::{self, Record, Tree, Txn};
+use crate::tree::Tree;
 
 pub const BACKUP: Command = Command {
     name: "data backup",
@@ -40,11 +40,6 @@ pub const RECOVER: Command = Command {
     example: "rookery data recover conf/zoo.cfg",
     run: recover,
 };
-
-/// More transactions than a member's files can lag behind what clients have seen.
-const ZXID_LEAP: i64 = 1 << 36;
-/// The start of 2026.
-const FIRST_HOUR: i64 = 490_896;
 
 fn backup(args: &[String]) -> Outcome {
     let run = Invocation::parse(&BACKUP, moment_flags(), args)?;
@@ -80,7 +75,7 @@ fn restore(args: &[String]) -> Outcome {
     let tree = timeline.state_at(moment)?.tree;
     // The server's own files may be gone or unreadable. The clock then tells one restore from the next.
     let own = server.timeline(&run.console).map_or(0, |own| own.zxid_reached());
-    let by_clock = (Timestamp::now().as_second() / 3600 - FIRST_HOUR) << 32;
+    let by_clock = storage::zxid_by_clock(Timestamp::now().as_second());
     let zxid = tree.zxid().max(timeline.zxid_reached()).max(own).max(by_clock);
     start_anew(&run, &server, tree, zxid, 0)?;
     run.console.text("In an ensemble, do the same on every member before you start any")?;
@@ -132,8 +127,7 @@ fn require_own(folder: &Path) -> Result<()> {
 
 fn start_anew(run: &Invocation, server: &Source, mut tree: Tree, zxid_seen: i64, rank: u32) -> Result<()> {
     let (from, sessions) = (format!("{:#x}", tree.zxid()), tree.sessions().len());
-    let zxid = zxid_seen.checked_add(ZXID_LEAP).context("the zxid has no room left")?;
-    end_sessions(&mut tree, zxid)?;
+    let zxid = storage::begin_new_history(&mut tree, zxid_seen)?;
     run.console.doing(format_args!("writing {} nodes", tree.node_count()));
     let aside = storage::plant(&server.folders, rank, &tree)?;
     let (nodes, zxid) = (tree.node_count(), format!("{zxid:#x}"));
@@ -143,13 +137,4 @@ fn start_anew(run: &Invocation, server: &Source, mut tree: Tree, zxid_seen: i64,
     )?;
     run.console.text(format_args!("Sessions ended, with their ephemeral nodes: {sessions}"))?;
     Ok(run.console.text(format_args!("Its former data is in {}", aside.display()))?)
-}
-
-fn end_sessions(tree: &mut Tree, zxid: i64) -> Result<()> {
-    for session in tree.sessions().map(|(id, _)| id).collect::<Vec<_>>() {
-        let source = tree::Source { session, ..tree::Source::default() };
-        tree.apply(&Record { zxid, time_ms: 0, boot: 0, source, txn: Txn::CloseSession }, &mut |_, _| {})?;
-    }
-    tree.restore_zxid(zxid);
-    Ok(())
 }

@@ -18,7 +18,7 @@ pub fn flatten(measures: &[Measure]) -> Vec<(String, Value)> {
         let name = key.as_ref().map_or_else(|| (*name).to_owned(), |key| format!("{}_{name}", plain(key)));
         match reading {
             Reading::Text(text) => flat.push((name, text.as_str().into())),
-            Reading::Gauge(value) => flat.push((name, number(*value))),
+            Reading::Gauge(value) | Reading::Total(value) => flat.push((name, number(*value))),
             Reading::Counter(count) => flat.push((name, (*count).into())),
             Reading::Spread(Spread { count, sum, min, max, quantiles }) => {
                 flat.push((format!("avg_{name}"), number(sum / (*count).max(1) as f64)));
@@ -45,7 +45,7 @@ pub fn prometheus(mut measures: Vec<Measure>, out: &mut String) -> fmt::Result {
     for family in measures.chunk_by(|one, next| one.name == next.name) {
         let kind = match family[0].reading {
             Reading::Text(_) | Reading::Gauge(_) => "gauge",
-            Reading::Counter(_) => "counter",
+            Reading::Counter(_) | Reading::Total(_) => "counter",
             Reading::Spread(_) => "summary",
         };
         writeln!(out, "# TYPE {} {kind}", family[0].name)?;
@@ -60,7 +60,7 @@ pub fn prometheus(mut measures: Vec<Measure>, out: &mut String) -> fmt::Result {
             };
             match reading {
                 Reading::Text(text) => line("", Some(("value", text)), 1.0)?,
-                Reading::Gauge(value) => line("", None, *value)?,
+                Reading::Gauge(value) | Reading::Total(value) => line("", None, *value)?,
                 Reading::Counter(count) => line("", None, *count as f64)?,
                 Reading::Spread(Spread { count, sum, quantiles, .. }) => {
                     for (value, quantile) in quantiles.iter().flatten().zip(QUANTILES) {

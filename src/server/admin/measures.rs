@@ -6,6 +6,7 @@ use super::facts::{self, Inspector};
 use super::full_version;
 use crate::server::metrics::{Summary, Tally};
 use crate::server::shared::Mode;
+use crate::server::stage::Now;
 
 pub const QUANTILES: [f64; 5] = [0.5, 0.9, 0.95, 0.99, 0.999];
 const US_PER_MS: f64 = 1e3;
@@ -36,6 +37,8 @@ pub enum Reading {
     Text(String),
     Gauge(f64),
     Counter(u64),
+    /// A counter with a fraction.
+    Total(f64),
     Spread(Spread),
 }
 
@@ -103,6 +106,25 @@ impl Inspector {
         self.measure_host(&mut list);
         self.measure_counts(&mut list);
         self.measure_times(&mut list);
+        list.0
+    }
+
+    /// Adds those that every Prometheus client library exports.
+    pub fn measures_with_process(&self) -> Vec<Measure> {
+        let mut list = List(self.measures());
+        if self.shared.config.admin.exports_process_info {
+            let (open, max) = facts::descriptors();
+            open.inspect(|&open| list.gauge("process_open_fds", open));
+            max.inspect(|&max| list.gauge("process_max_fds", max));
+            list.gauge(
+                "process_start_time_seconds",
+                facts::wall_ms(self.shared.started, Now::read_clock()) / 1000,
+            );
+            if let Some((cpu_seconds, resident_bytes)) = facts::process_usage() {
+                list.add("process_cpu_seconds_total", Reading::Total(cpu_seconds));
+                list.gauge("process_resident_memory_bytes", resident_bytes);
+            }
+        }
         list.0
     }
 

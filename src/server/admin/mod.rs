@@ -3,14 +3,18 @@
 //! `facts` gathers each fact once, and the other modules render it.
 //! Invariant: it asks the stages for bounded slices, and does all else on its own threads.
 
+mod commands;
 mod exposition;
 mod facts;
+mod http;
 mod load;
 mod measures;
 mod monitor;
 mod words;
 
+pub use commands::Restore;
 pub use facts::Inspector;
+pub use http::{AdminPortFailed, HttpPorts};
 pub use monitor::Monitor;
 pub use words::{Admin, Reports, ToAdmin, is_word};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use log::{Level, log_enabled, trace, warn};
 
-use super::facts::{self, Inspector};
+use super::facts::Inspector;
 use crate::protocol::OpCode;
 use crate::server::metrics::Sample;
 use crate::server::stage::{Now, Stage};
@@ -201,35 +201,5 @@ impl Monitor {
                 self.warned.insert(subject, now);
             }
         }
-    }
-}
-
-impl Inspector {
-    /// What is about to run out, each with its warning.
-    pub fn shortages(&self) -> Vec<(&'static str, String)> {
-        const DISK_BYTES_MIN: u64 = 1 << 30;
-        let data_bytes = self.shared.tree.try_read().map_or(0, |tree| tree.path_and_data_bytes());
-        let short = self
-            .disks()
-            .filter(|disk| disk.free_bytes < DISK_BYTES_MIN.min(disk.bytes / 4).max(2 * data_bytes));
-        let mut all: Vec<_> = short
-            .map(|disk| {
-                let (setting, mib) = (disk.setting, disk.free_bytes >> 20);
-                (
-                    setting,
-                    format!(
-                        "only {mib} MiB are free under {setting}; the server stops if it cannot write its log"
-                    ),
-                )
-            })
-            .collect();
-        if let (Some(open), Some(max)) = facts::descriptors()
-            && open > max - max / 5
-        {
-            let warning =
-                format!("{open} of {max} file descriptors are in use; raise the hard limit on open files");
-            all.push(("descriptors", warning));
-        }
-        all
     }
 }

@@ -1,6 +1,6 @@
 //! Settings for watching and managing a server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -30,6 +30,8 @@ pub struct Admin {
     pub exports_process_info: bool,
     pub slow_request: Duration,
     pub stall_warning: Duration,
+    /// Not a setting: when the `restore` command last restarted this server.
+    pub restored_at: Option<Instant>,
 }
 
 impl Admin {
@@ -96,6 +98,8 @@ const SETTINGS: &[Setting] = &[
 fn finish(config: &mut Config) -> Result<()> {
     let url = format!("/{}", config.admin.command_url.trim_matches('/'));
     ensure!(url != "/", "admin.commandURL: the status page is at /, so use a path such as /commands");
+    let is_plain = url.chars().all(|it| it.is_ascii_alphanumeric() || "/-_.~".contains(it));
+    ensure!(is_plain, "admin.commandURL: use only letters, digits and / - _ . ~");
     config.admin.command_url = url;
     config.report("admin.serverPort", config.admin.address().port);
     Ok(())

@@ -83,7 +83,7 @@ impl Config {
         Ok(())
     }
 
-    fn store(&mut self, row: &Setting, key: &str, text: &str, origin: &str) -> Result<()> {
+    pub(super) fn store(&mut self, row: &Setting, key: &str, text: &str, origin: &str) -> Result<()> {
         if text.is_empty() {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::Config;
 use super::table::{Setting, Topic, setting};
@@ -97,6 +97,29 @@ const SETTINGS: &[Setting] = &[
         connection_throttle.local_session_weight = number(1..=INT_MAX),
         "Tokens for a new local session."),
 ];
+
+impl Config {
+    /// The settings that can change while the server runs, with their values.
+    pub fn changeable(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        changeable_rows().filter_map(|row| Some((row.name, self.effective.get(row.name)?.as_str())))
+    }
+
+    pub fn changed(&self, changes: &[(String, String)]) -> Result<Self> {
+        let mut changed = self.clone();
+        for (key, text) in changes {
+            let row = changeable_rows().find(|row| row.name == super::file::bare_key(key));
+            let row = row.with_context(|| format!("{key} is not a limit that can change at run time"))?;
+            ensure!(!text.trim().is_empty(), "{key} needs a value");
+            changed.store(row, row.name, text.trim(), "the request")?;
+        }
+        finish(&mut changed).map(|()| changed)
+    }
+}
+
+/// All members must agree on `jute.maxbuffer`.
+fn changeable_rows() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().filter(|row| row.name != "jute.maxbuffer")
+}
 
 fn store_freeze_time(config: &mut Config, value: Value) -> Result<()> {
     let millis = value.number::<i64>(-1..=INT_MAX)?;

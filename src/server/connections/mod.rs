@@ -88,7 +88,7 @@ impl<S: Socket> Connections<S> {
     }
 
     fn adopt_reserved(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
-        shared.metrics.note_connection(&identities);
+        self.intake.shared.metrics.note_connection(&identities);
         self.serial = self.serial.wrapping_add(1);
         let slot = self.slab.vacant_key();
         let id = ConnectionId::new(self.index, slot, self.serial);

@@ -52,6 +52,10 @@ impl Forming {
             || self.majority_since.is_some_and(|since| now >= since + config.init_limit);
 
         if let Some((_, strongest)) = peers.formed().max_by_key(|(_, formed)| formed.claim()) {
+            // The `restore` command reaches the members one at a time.
+            if config.admin.restored_at.is_some() && !strongest.founding.covers(self.rank) {
+                return Ok(Plan::Wait("the other members to be restored too"));
+            }
             return self.plan_to_join(me, peers, strongest, has_waited);
         }
         let is_in_doubt = |voter: &MemberId| match peers.linked.get(voter) {

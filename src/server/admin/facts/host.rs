@@ -76,3 +76,15 @@ pub fn environment() -> Vec<(&'static str, String)> {
         ("user.dir", env::current_dir().unwrap_or_default().display().to_string()),
     ]
 }
+
+/// Seconds of CPU and resident bytes, where the system has Linux's `/proc`.
+pub fn process_usage() -> Option<(f64, u64)> {
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    // Counted as in proc(5), from after the program's name.
+    let field =
+        |number: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let resident_kib: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+    // Linux shows programs 100 ticks a second, whatever its own rate.
+    Some(((field(14)? + field(15)?) as f64 / 100.0, resident_kib << 10))
+}

@@ -1,25 +1,29 @@
 //! Gathers what the reports say. Knows nothing about: text, JSON or HTTP.
 
+mod health;
 mod host;
 mod sessions;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::bounded;
+use crossbeam_channel::{Sender, bounded};
 use parking_lot::Mutex;
 
-pub use host::{descriptors, environment};
+pub use host::{descriptors, environment, host_name, process_usage};
 
+use super::commands::Desk;
 use super::load::Load;
 use super::monitor::Point;
+use crate::server::config::{Config, Member};
 use crate::server::connections::{ConnectionFacts, ToLoop};
 use crate::server::metrics::{Counter, Tally, Traffic};
 use crate::server::shared::{Mode, Service, Shared};
 use crate::server::stage::{Mail, Now, SliceWanted};
+use crate::server::wiring::Report;
 
 /// How long a report waits for a stage.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,6 +34,11 @@ const TRACE_MASK: u64 = 306;
 pub struct Inspector {
     pub shared: Arc<Shared>,
     pub client_address: Option<SocketAddr>,
+    /// To the thread that watches over the server.
+    pub reports: Sender<Report>,
+    pub desk: Desk,
+    /// With what operators have changed since the start.
+    pub changed_config: Mutex<Config>,
     pub trace_mask: Counter,
     /// The monitor writes these two.
     pub load: Mutex<Load>,
@@ -58,10 +67,11 @@ pub struct Settings {
 }
 
 impl Inspector {
-    pub fn new(shared: Arc<Shared>, client_address: Option<SocketAddr>) -> Self {
+    pub fn new(shared: Arc<Shared>, client_address: Option<SocketAddr>, reports: Sender<Report>) -> Self {
         let trace_mask = Counter::default();
         trace_mask.set(TRACE_MASK);
-        Self { shared, client_address, trace_mask, load: Mutex::default(), points: Mutex::default() }
+        let (changed_config, (desk, load, points)) = (shared.config.clone().into(), Default::default());
+        Self { shared, client_address, reports, desk, changed_config, trace_mask, load, points }
     }
 
     pub fn mode(&self) -> Option<Mode> {
@@ -105,6 +115,13 @@ impl Inspector {
             backlog: config.listen_backlog.unwrap_or(-1),
             server_id: config.my_id.filter(|_| config.is_ensemble()).unwrap_or(0),
         }
+    }
+
+    /// According to the log, or to the configuration until the log is read. A standalone server has none.
+    pub fn members(&self) -> BTreeMap<u64, Member> {
+        let (config, logged) = (&self.shared.config, self.shared.membership.lock().clone());
+        let members = if logged.members.is_empty() { &config.members } else { &logged };
+        if config.is_ensemble() { members.members.clone() } else { BTreeMap::new() }
     }
 
     /// This member's part in the ensemble and its phase, in ZooKeeper's words.
