@@ -140,7 +140,8 @@ def test_members_move_in_and_out_with_their_dynamic_files(tmp_path: Path, connec
         eventually(lambda: all(saved in it.config.read_text() for it in cluster.servers), "the new files")
         for server in cluster.servers:
             # `spawn` writes the settings out, so they have to be what ZooKeeper has made of them.
-            server.settings = dict(line.split("=", 1) for line in server.config.read_text().splitlines())
+            lines = (line.partition("=") for line in server.config.read_text().splitlines())
+            server.settings = {key: value for key, _, value in lines}
         members, expected = zk.get("/zookeeper/config")[0], nodes(zk)
 
         switch(cluster, "rookery")
