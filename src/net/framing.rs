@@ -38,6 +38,7 @@ impl Framer {
     }
 
     /// What has arrived of an unfinished frame.
+    #[cfg(feature = "server")]
     pub fn held_bytes(&self) -> usize {
         self.len_filled + self.incoming_buffer.len()
     }

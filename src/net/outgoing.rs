@@ -32,6 +32,7 @@ impl Outgoing {
         &mut self.tail
     }
 
+    #[cfg(any(test, feature = "server"))]
     pub fn push_shared(&mut self, bytes: Bytes) {
         self.seal_tail();
         self.queued_bytes += bytes.len();

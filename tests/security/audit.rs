@@ -2,11 +2,15 @@
 
 use rookery::client::{Acl, CreateOptions, Op, Permissions};
 
-use crate::support::{Site, eventually, options};
+use crate::shared::eventually;
+use crate::support::{Site, options};
 
 /// Each line from its operation on.
 fn events(site: &Site) -> Vec<String> {
-    site.read("audit").lines().map(|line| line.split_once("operation=").unwrap().1.replace('\t', " ")).collect()
+    site.read("audit")
+        .lines()
+        .map(|line| line.split_once("operation=").unwrap().1.replace('\t', " "))
+        .collect()
 }
 
 #[test]
@@ -17,7 +21,10 @@ fn every_write_is_logged_once_with_its_caller_and_outcome() {
     let client = site.connect(options().auth("digest", "ann:hunter2"));
     let (session, plain) = (client.session_id(), &CreateOptions::PERSISTENT);
     client.create("/e", "", &CreateOptions::EPHEMERAL.sequential()).wait().unwrap();
-    client.multi([Op::check("/", None), Op::create("/a", "", plain), Op::set("/a", "", None)]).wait().unwrap();
+    client
+        .multi([Op::check("/", None), Op::create("/a", "", plain), Op::set("/a", "", None)])
+        .wait()
+        .unwrap();
     client.multi([Op::delete("/a", None), Op::delete("/a", None)]).wait().unwrap_err();
     client.set_acl("/a", &[Acl::anyone(Permissions::READ)], None).wait().unwrap();
     client.set("/a", "", None).wait().unwrap_err();
@@ -26,9 +33,9 @@ fn every_write_is_logged_once_with_its_caller_and_outcome() {
     client.sync("/a").wait().unwrap();
     client.delete("/a", None).wait().unwrap();
     client.close().wait().unwrap();
-    site.stop();
+    site.server.stop();
     site.start(&settings);
-    site.stop();
+    site.server.stop();
 
     let expected = [
         "serverStart result=success",

@@ -6,5 +6,7 @@ mod audit;
 mod permissions;
 mod sasl;
 mod secrets;
+#[path = "../support/mod.rs"]
+mod shared;
 mod support;
 mod tls;

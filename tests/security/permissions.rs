@@ -1,12 +1,13 @@
 //! Every operation against every set of permissions.
 
 use rookery::client::{
-    Acl, Client, CreateOptions, ErrorCode, EventType, Op, Permissions, Read, Result, WatchMode, Watcher, WatcherType,
-    digest_id,
+    Acl, Client, CreateOptions, ErrorCode, EventType, Op, Permissions, Read, Result, WatchMode, Watcher,
+    WatcherType, digest_id,
 };
 use rookery::server::TestServer;
 
-use crate::support::{PATIENCE, options};
+use crate::shared::PATIENCE;
+use crate::support::options;
 
 const READ: Option<Permissions> = Some(Permissions::READ);
 const WRITE: Option<Permissions> = Some(Permissions::WRITE);
@@ -60,7 +61,9 @@ const OPERATIONS: &[(&str, Option<Permissions>, Attempt)] = &[
     }),
     ("data event", READ, |t| t.hears(EventType::NodeDataChanged, &t.node, Op::set(&t.node, "x", None))),
     ("children event", READ, |t| t.hears(EventType::NodeChildrenChanged, &t.node, Op::delete(&t.old, None))),
-    ("creation event", READ, |t| t.hears(EventType::NodeCreated, &t.new, Op::create(&t.new, "", &PLAIN.clone().acl(&t.acl)))),
+    ("creation event", READ, |t| {
+        t.hears(EventType::NodeCreated, &t.new, Op::create(&t.new, "", &PLAIN.clone().acl(&t.acl)))
+    }),
     ("deletion event", READ, |t| {
         t.owner.delete(&t.old, None).wait()?;
         t.hears(EventType::NodeDeleted, &t.node, Op::delete(&t.node, None))
@@ -122,9 +125,13 @@ fn try_all(settings: &[(&str, &str)], credentials: &str, is_exempt: bool, sets: 
                 Acl::new(granted, "digest", digest_id(b"user:password")),
             ];
             let node = format!("/{}-{number}", granted.0);
-            let trial = Trial { user, owner, old: format!("{node}/old"), new: format!("{node}/new"), node, acl };
+            let trial =
+                Trial { user, owner, old: format!("{node}/old"), new: format!("{node}/new"), node, acl };
             let guarded = PLAIN.clone().acl(&trial.acl);
-            owner.multi([Op::create(&trial.node, "", &guarded), Op::create(&trial.old, "", PLAIN)]).wait().unwrap();
+            owner
+                .multi([Op::create(&trial.node, "", &guarded), Op::create(&trial.old, "", PLAIN)])
+                .wait()
+                .unwrap();
 
             let is_allowed = is_exempt || needed.is_none_or(|needed| granted.intersects(needed));
             let expected = if is_allowed { Ok(()) } else { Err(Some(ErrorCode::NoAuth)) };

@@ -1,15 +1,9 @@
 //! DIGEST-MD5, required schemes and the `ensemble` scheme.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use rookery::client::{Error, ErrorCode};
 
+use crate::shared::request::{Record, op, ping};
 use crate::support::{NO_AUTH, PROVIDERS, Site, create_for, options, users};
-
-const PING: i32 = 11;
-const AUTH: i32 = 100;
-const SASL: i32 = 102;
 
 fn started(more: &str) -> Site {
     let mut site = Site::new();
@@ -17,26 +11,19 @@ fn started(more: &str) -> Site {
     site
 }
 
-fn sized(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+fn auth(scheme: &str, credentials: &str) -> Record {
+    op(100).int(0).buffer(scheme).buffer(credentials)
 }
 
-fn auth(scheme: &str, credentials: &str) -> (i32, Vec<u8>) {
-    (AUTH, [vec![0; 4], sized(scheme.as_bytes()), sized(credentials.as_bytes())].concat())
+fn sasl(token: &str) -> Record {
+    op(102).buffer(token)
 }
 
-/// Opens a session, and gives the error code of each request's reply until the connection is closed.
-fn codes(site: &Site, requests: &[(i32, Vec<u8>)]) -> Vec<i32> {
-    let mut socket = TcpStream::connect(site.address()).unwrap();
-    let mut exchange = |frame: &[u8]| {
-        let mut length = [0; 4];
-        socket.write_all(&sized(frame)).and_then(|()| socket.read_exact(&mut length)).ok()?;
-        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
-        socket.read_exact(&mut reply).ok().map(|()| reply)
-    };
-    exchange(&[&[0; 12][..], &40_000_i32.to_be_bytes(), &[0; 8], &sized(&[0; 16])].concat()).unwrap();
-    let replies = requests.iter().map_while(|(opcode, body)| exchange(&[&[0, 0, 0, 1], &opcode.to_be_bytes(), &body[..]].concat()));
-    replies.map(|reply| i32::from_be_bytes(reply[12..16].try_into().unwrap())).collect()
+/// Sends the requests together, and gives the error code of each reply until the connection is closed.
+fn codes(site: &Site, requests: &[Record]) -> Vec<i32> {
+    let mut wire = site.server.connect();
+    wire.send(requests.to_vec());
+    requests.iter().map_while(|_| wire.reply()).map(|reply| reply.error).collect()
 }
 
 #[test]
@@ -51,7 +38,7 @@ fn a_sasl_name_is_an_identity_and_may_be_the_super_user() {
     assert_eq!(log_in("bob").get("/a").wait(), Err(NO_AUTH));
     log_in("root").get("/a").wait().unwrap();
 
-    let wrong = options().sasl_digest("ann", "wrong").connect(&site.address());
+    let wrong = options().sasl_digest("ann", "wrong").connect(&site.server.address());
     assert!(matches!(wrong, Err(Error::AuthFailed(_))));
     site.logged("wrong password for user \"ann\"");
 }
@@ -67,17 +54,17 @@ fn schemes_that_are_off_make_no_acl() {
 
 #[test]
 fn each_setting_gives_zookeepers_codes() {
-    let ping = || (PING, Vec::new());
-    let failing_sasl = [(SASL, sized(b"")), (SASL, sized(b"nonsense")), ping()];
+    let failing_sasl = [sasl(""), sasl("nonsense"), ping()];
     let by_digest = "enforce.auth.enabled=true\nenforce.auth.schemes=digest,sasl";
-    let named = &format!("authProvider.2={PROVIDERS}.EnsembleAuthenticationProvider\nensembleAuthName=red, blue");
+    let named =
+        &format!("authProvider.2={PROVIDERS}.EnsembleAuthenticationProvider\nensembleAuthName=red, blue");
     let cases: [(&str, &[_], &[i32]); 10] = [
         ("", &failing_sasl, &[0, -115]),
         ("", &[auth("sasl", "ann"), ping()], &[-115]),
         ("allowSaslFailedClients=true", &failing_sasl, &[0, 0, 0]),
         ("sessionRequireClientSASLAuth=true\nallowSaslFailedClients=true", &failing_sasl, &[0, -124]),
         ("sessionRequireClientSASLAuth=true", &[auth("digest", "a:b"), ping(), ping()], &[0, -124]),
-        ("sessionRequireClientSASLAuth=true", &[(SASL, sized(b"")), ping(), ping()], &[0, -124]),
+        ("sessionRequireClientSASLAuth=true", &[sasl(""), ping(), ping()], &[0, -124]),
         (by_digest, &[auth("ip", ""), ping(), ping()], &[0, -124]),
         (by_digest, &[auth("digest", "a:b"), ping()], &[0, 0]),
         (named, &[auth("ensemble", "blue"), ping()], &[0, 0]),

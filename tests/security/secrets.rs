@@ -12,7 +12,7 @@ fn no_secret_reaches_the_logs_or_the_reports() {
         "ssl.keyStore.password=hunter2\nssl.trustStore.passwordPath={}\nssl.quorum.keyStore.password=hunter2\n\
          ssl.keystore.pasword=hunter2\nSASLAuthenticationProvider.superPassword=hunter2\n\
          DigestAuthenticationProvider.superDigest={super_digest}\naudit.enable=true",
-        site.write("password", "hunter2")
+        site.server.file("password", "hunter2")
     );
     site.start(&(site.tls_settings() + &site.sasl_settings() + &secrets));
 
@@ -22,19 +22,23 @@ fn no_secret_reaches_the_logs_or_the_reports() {
     for (scheme, id) in [("digest", &*ann_digest), ("auth", "ann:hunter2")] {
         client.set_acl("/a", &[Acl::new(Permissions::ALL, scheme, id)], None).wait().unwrap();
     }
-    options().sasl_digest("ann", "not-hunter2").connect(&site.address()).unwrap_err();
+    options().sasl_digest("ann", "not-hunter2").connect(&site.server.address()).unwrap_err();
     site.connect(options()).add_auth("unknown", "ann:hunter2").wait().unwrap_err();
     let _secure = site.connect_as("ann");
 
-    let reports = ["conf", "envi", "cons", "stat", "dump", "mntr"].map(|word| site.word(word)).concat();
+    let reports = ["conf", "envi", "cons", "stat", "dump", "mntr"]
+        .map(|word| site.server.four_letter(word).unwrap())
+        .concat();
     drop(client);
-    site.stop();
+    site.server.stop();
     let everything = reports + &site.read("log");
     for sign_of_life in ["secureClientPort", "zookeeper.version", "operation=setAcl", "wrong password"] {
         assert!(everything.contains(sign_of_life), "{sign_of_life}");
     }
     let key = site.read("server.pem");
-    for secret in ["hunter2", &super_digest["super:".len()..], &ann_digest["ann:".len()..], key.lines().nth(1).unwrap()] {
+    for secret in
+        ["hunter2", &super_digest["super:".len()..], &ann_digest["ann:".len()..], key.lines().nth(1).unwrap()]
+    {
         assert_eq!(everything.lines().find(|line| line.contains(secret)), None);
     }
 }

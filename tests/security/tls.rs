@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rookery::client::ErrorCode;
 
-use crate::support::{Authority, NO_AUTH, Site, create_for, eventually, named, options, users};
+use crate::shared::eventually;
+use crate::support::{Authority, NO_AUTH, Site, create_for, named, options, users};
 
 const ANN: &str = r"CN=ann,O=Rooks\, Inc";
 
@@ -105,7 +106,7 @@ fn changed_stores_are_taken_up_and_connections_stay() {
     let old = site.connect_as("ann");
     let old_key = site.authority.issue(named("ann"));
 
-    site.write("server.pem", "half a file");
+    site.server.file("server.pem", "half a file");
     site.logged("the old key and trust stores stay in use");
     site.connect_as("bob");
 
@@ -115,5 +116,7 @@ fn changed_stores_are_taken_up_and_connections_stay() {
     // It could not connect again, so this is the connection that it had.
     assert_eq!(users(&old, "x509"), [ANN]);
     let stale = site.secure_options(Some(old_key)).start(&site.secure_address()).unwrap();
-    eventually("a refusal", || stale.wait_connected(Duration::from_millis(20)).unwrap_err().to_string().contains("refused our"));
+    eventually("a refusal", || {
+        stale.wait_connected(Duration::from_millis(20)).unwrap_err().to_string().contains("refused our")
+    });
 }
