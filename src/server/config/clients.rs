@@ -39,7 +39,7 @@ const SETTINGS: &[Setting] = &[
     setting!("emulate353TTLNodes", "false", emulate_353_ttl_nodes = flag(),
         "Read TTL nodes as ZooKeeper 3.5.3 stored them."),
     setting!("enforceQuota", "false", enforce_quota = flag(),
-        "Refuse writes past a hard quota. Otherwise they are only logged."),
+        "Refuse writes past a hard quota. Also log those past a soft one."),
     setting!("znode.container.checkIntervalMs", "60000", container_check_interval = millis(1),
         "Time in ms between searches for empty containers and expired TTL nodes.").jvm_only(),
     setting!("znode.container.maxPerMinute", "10000", container_max_per_minute = number(1..=INT_MAX),

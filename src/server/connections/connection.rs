@@ -112,9 +112,9 @@ impl<S: Socket> Connection<S> {
         self.in_flight.is_empty() && self.outgoing.is_empty() && !self.socket.wants_write()
     }
 
-    /// Whether its client has left more replies unread than the budget allows.
+    /// Whether its client has left so much unread that Final may have paused its reads.
     pub fn is_backed_up(&self) -> bool {
-        self.outgoing.len() > UNSENT_BYTES_BUDGET
+        self.outgoing.len() > UNSENT_BYTES_BUDGET / 2
     }
 
     pub fn buffered_bytes(&self) -> usize {
@@ -193,10 +193,7 @@ impl<S: Socket> Connection<S> {
         }
         let flow = &self.client.flow;
         flow.bytes_written.fetch_add(written as u64, SeqCst);
-        if self.outgoing.len() <= UNSENT_BYTES_BUDGET / 2
-            && flow.paused.load(SeqCst)
-            && flow.paused.swap(false, SeqCst)
-        {
+        if !self.is_backed_up() && flow.paused.load(SeqCst) && flow.paused.swap(false, SeqCst) {
             intake.shared.send(ToFinal::Drained(self.id));
         }
         Ok(())

@@ -27,13 +27,24 @@ pub struct Desk {
     pub results: Vec<u8>,
     by_session: HashMap<i64, ConnectionId, ahash::RandomState>,
     awaiting_round: Vec<ConnectionId>,
+    sweep_at: Option<Instant>,
 }
 
 impl Desk {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (watches, listings, rounds, results, by_session, awaiting_round) = Default::default();
         let outlets = Outlets::new(shared.config.poll_loops);
-        Self { shared, outlets, watches, listings, rounds, results, by_session, awaiting_round }
+        Self {
+            shared,
+            outlets,
+            watches,
+            listings,
+            rounds,
+            results,
+            by_session,
+            awaiting_round,
+            sweep_at: None,
+        }
     }
 
     pub fn take_reads(&mut self, tree: &Tree, reads: &Requests) {
@@ -133,13 +144,14 @@ impl Desk {
 
     pub fn end_turn(&mut self, now: Instant) {
         self.listings.expire(now);
+        self.sweep_at = self.watches.sweep().then_some(now);
         self.shared.metrics.watch_count.set(self.watches.count() as u64);
         self.outlets.send_replies(&self.shared);
         self.outlets.served.publish(&self.shared.metrics);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.rounds.deadline(), self.listings.deadline()].into_iter().flatten().min()
+        [self.sweep_at, self.rounds.deadline(), self.listings.deadline()].into_iter().flatten().min()
     }
 
     fn serve(&mut self, tree: &Tree, connection: ConnectionId, forced: bool) {

@@ -18,7 +18,7 @@ use crate::server::pipeline::{Client, CloseReason, Op, Pending};
 use crate::tree::{Node, NodeId, Tree};
 
 /// A small multiRead can name large nodes many times over. A stock client takes replies of 1 MiB.
-const MULTI_READ_BYTES_MAX: usize = 64 << 20;
+const MULTI_READ_BYTES_MAX: usize = 8 << 20;
 
 impl Desk {
     #[inline]
