@@ -31,6 +31,27 @@ fn a_script_is_read_as_people_save_it() {
 }
 
 #[test]
+fn scripts_and_dumps_may_be_utf_16_or_have_bare_carriage_returns() {
+    let site = Site::new();
+    site.create(["/a", "/a/é"], "ü".as_bytes());
+    let dump = site.cli("dump /a").ok();
+    let forms: [fn(&str) -> Vec<u8>; 2] = [
+        |text| {
+            format!("\u{feff}{text}")
+                .replace('\n', "\r\n")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        },
+        |text| text.replace('\n', "\r").into(),
+    ];
+    for form in forms {
+        site.feed("load /b", form(dump.text())).ok();
+        assert_eq!(site.feed("-strict", form("# note\nget /b/é\n\ndeleteall /b\n")).ok().text(), "ü\n");
+    }
+}
+
+#[test]
 fn a_script_goes_on_after_a_failure_unless_it_is_strict() {
     let site = Site::new();
     let ran =

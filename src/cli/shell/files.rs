@@ -1,7 +1,7 @@
 //! The local files that commands read and write. The name `-` is stdin or stdout.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -13,11 +13,11 @@ pub const STANDARD: &str = "-";
 /// Far above any `jute.maxbuffer` in use. It stops an endless file from filling memory.
 pub const READ_BYTES_MAX: u64 = 256 << 20;
 
-pub fn open(shell: &Shell, name: &str) -> Result<Box<dyn BufRead>> {
+pub fn open(shell: &Shell, name: &str) -> Result<Box<dyn Read>> {
     match name {
         STANDARD if shell.input == Input::Arguments => Ok(Box::new(io::stdin().lock())),
         STANDARD => Err(Fault::new("Commands come from stdin, so data cannot: name a file")),
-        _ => Ok(Box::new(BufReader::new(File::open(name).map_err(|error| Fault::file(name, error))?))),
+        _ => Ok(Box::new(File::open(name).map_err(|error| Fault::file(name, error))?)),
     }
 }
 

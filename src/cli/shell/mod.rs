@@ -11,6 +11,7 @@ mod fault;
 mod files;
 pub(super) mod format;
 mod glob;
+mod lines;
 pub(super) mod output;
 mod session;
 mod table;
@@ -61,13 +62,10 @@ fn run(args: &[String]) -> Outcome {
 }
 
 fn run_script(shell: &mut Shell) -> io::Result<()> {
-    for (line, number) in io::stdin().lines().zip(1..) {
-        match line {
-            Ok(line) => shell.run_line(line.trim_start_matches('\u{feff}')),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                shell.conclude(Err(Fault::new(format!("Line {number} is not UTF-8"))));
-            }
-            Err(error) => return Err(error),
+    for (line, number) in lines::numbered(io::stdin()) {
+        match str::from_utf8(&line?) {
+            Ok(line) => shell.run_line(line),
+            Err(_) => shell.conclude(Err(Fault::new(format!("Line {number} is not UTF-8")))),
         }
         if shell.finished {
             break;

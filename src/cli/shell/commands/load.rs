@@ -4,8 +4,8 @@
 //! that only this load holds, and loses it once its subtree is done. So it is never open to anyone else.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, Read};
-use std::{iter, slice};
+use std::io::Read;
+use std::slice;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -14,8 +14,8 @@ use super::dump::{Record, is_within};
 use crate::cli::remote::{At, ahead};
 use crate::cli::shell::args::Args;
 use crate::cli::shell::fault::{Fault, Result};
-use crate::cli::shell::files;
 use crate::cli::shell::session::Shell;
+use crate::cli::shell::{files, lines};
 use crate::client::{self, Acl, Client, CreateOptions, Data, ErrorCode, Pending, Permissions, digest_id};
 use crate::protocol::path;
 
@@ -23,7 +23,7 @@ const WRITES_IN_FLIGHT_MAX: usize = 2048;
 
 pub fn load(shell: &mut Shell, args: &Args) -> Result {
     let (top, file) = (args.path()?, args.operand(1).unwrap_or(files::STANDARD));
-    let lines = files::open(shell, file)?;
+    let input = files::open(shell, file)?;
     // A session of its own, or the shell's would keep the random identity and hand it to `auth::` ACLs.
     shell.client()?;
     let options = shell
@@ -33,7 +33,7 @@ pub fn load(shell: &mut Shell, args: &Args) -> Result {
     let client = options.connect(&shell.target.hosts)?;
     client.sync(top).wait().at(top)?;
     let mut loader = Loader { client: &client, own_entry: None, widened: Vec::new(), sent: VecDeque::new() };
-    let loaded = loader.load_all(shell, records(lines, file, top), args.has("u"));
+    let loaded = loader.load_all(shell, records(input, file, top), args.has("u"));
     // Even after a failure, the nodes made so far get their true ACLs.
     let finished = loader.finish();
     let count = loaded?;
@@ -48,30 +48,17 @@ pub fn load(shell: &mut Shell, args: &Args) -> Result {
 }
 
 /// The file's nodes, with their paths moved under `top`.
-fn records(mut file: impl BufRead, name: &str, top: &str) -> impl Iterator<Item = Result<Record>> {
-    let (mut line, mut number, mut failed) = (Vec::new(), 0, false);
-    let mut next = move || loop {
-        line.clear();
-        number += 1;
-        match file.by_ref().take(files::READ_BYTES_MAX).read_until(b'\n', &mut line) {
-            Ok(0) => return None,
-            Ok(_) => {}
-            Err(error) => return Some(Err(Fault::file(name, error))),
-        }
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if !text.is_empty() {
-            return Some(
-                Record::parse(text).map_err(|why| Fault::file(name, format!("line {number}: {why}"))),
-            );
-        }
-    };
-    iter::from_fn(move || {
-        let record = if failed { None } else { next() }?;
-        failed = record.is_err();
-        Some(record.map(|record| match &record.path[1..] {
+fn records(file: impl Read, name: &str, top: &str) -> impl Iterator<Item = Result<Record>> {
+    let filled = lines::numbered(file)
+        .filter(|(line, _)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()));
+    filled.map(move |(line, number)| {
+        let line = line.map_err(|error| Fault::file(name, error))?;
+        let record =
+            Record::parse(&line).map_err(|why| Fault::file(name, format!("line {number}: {why}")))?;
+        Ok(match &record.path[1..] {
             "" => Record { path: top.into(), ..record },
             below => Record { path: path::join(top, below), ..record },
-        }))
+        })
     })
 }
 
