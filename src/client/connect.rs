@@ -1,9 +1,11 @@
-//! The send thread's steps from an address to a connection that may carry requests: the handshake, SASL
-//! and credentials. Each step waits for its answer, while the thread goes on attending to callers.
+//! The send thread's steps from a name to a connection that may carry requests: the lookup, the handshake,
+//! SASL and credentials. Each step waits for its answer, while the thread goes on attending to callers.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use super::errand::Errand;
 use super::hosts::Host;
 use super::read_only::Search;
 use super::send_thread::SendThread;
@@ -19,8 +21,19 @@ const GREETING_BYTES_MAX: usize = 1 << 18;
 const SASL_XID: i32 = 0;
 
 impl<T: Transport> SendThread<T> {
-    pub fn connect(&mut self, host: &Host, address: SocketAddr) -> Result<State, Break> {
-        let deadline = Instant::now() + self.timeout / self.hosts.all().len() as u32;
+    /// How long a host may take to answer, when it shares its turn among this many addresses.
+    pub fn attempt_deadline(&self, addresses: usize) -> Instant {
+        Instant::now() + self.timeout / (self.hosts.all().len() * addresses) as u32
+    }
+
+    pub fn look_up(&mut self, host: &Host) -> Result<Vec<SocketAddr>, Break> {
+        let deadline = self.attempt_deadline(1);
+        self.wait_for(deadline, "the name was not resolved in time", |thread| {
+            Ok(thread.lookups.poll(host)?)
+        })
+    }
+
+    pub fn connect(&mut self, host: &Host, address: SocketAddr, deadline: Instant) -> Result<State, Break> {
         self.transport.open(&host.name, address)?;
         let state = self.handshake(deadline)?;
         if let Some(login) = self.options.sasl.clone() {
@@ -29,14 +42,26 @@ impl<T: Transport> SendThread<T> {
         for credentials in self.session.credentials.clone() {
             self.request(&credentials.request(), xid::AUTH)?;
         }
+        if !self.hosts.all().contains(host) {
+            return Err(Break::Lost("no longer in the list of servers".into()));
+        }
         // Only now, so that a session that can no longer log in expires instead of waiting for ever.
-        self.last_heard = Instant::now();
+        self.heard(Instant::now());
         Ok(state)
     }
 
     fn log_in(&mut self, login: &ClientLogin, host: &Host, address: SocketAddr) -> Result<(), Break> {
         let refused = |error: SaslError| Break::Ended(Error::AuthFailed(error.to_string()));
-        let (mut exchange, mut token) = match login.start(&host.name, address.ip()) {
+        // Kerberos may ask the resolver and the KDC.
+        let (login, name) = (login.clone(), host.name.clone());
+        let first_step = Errand::start(&self.shared, move || login.start(&name, address.ip()))?;
+        let deadline = Instant::now() + self.timeout * 2 / 3;
+        let started = self.wait_for(deadline, "the login did not start in time", |thread| {
+            // Nothing is due, but the end of the connection must be noticed.
+            thread.transport.receive(&mut thread.read_buffer)?;
+            Ok(first_step.poll()?)
+        })?;
+        let (mut exchange, mut token) = match started {
             // A login that has worked before is likelier to lack its KDC for now than to be wrong.
             Err(error) if self.has_logged_in => return Err(Break::Lost(error.to_string())),
             started => started.map_err(refused)?,
@@ -96,15 +121,29 @@ impl<T: Transport> SendThread<T> {
 
     /// Sends what is queued and waits for one frame. No more can come, for no watch is set yet.
     fn exchange(&mut self, deadline: Instant) -> Result<Vec<u8>, Break> {
+        self.wait_for(deadline, "no answer in time", |thread| {
+            thread.transport.send(&mut thread.outgoing)?;
+            let count = thread.transport.receive(&mut thread.read_buffer)?;
+            Ok(thread
+                .framer
+                .next(&mut &thread.read_buffer[..count], GREETING_BYTES_MAX)?
+                .map(Cow::into_owned))
+        })
+    }
+
+    fn wait_for<V>(
+        &mut self,
+        deadline: Instant,
+        complaint: &str,
+        mut poll: impl FnMut(&mut Self) -> Result<Option<V>, Break>,
+    ) -> Result<V, Break> {
         loop {
             let now = self.attend()?;
-            self.transport.send(&mut self.outgoing)?;
-            let count = self.transport.receive(&mut self.read_buffer)?;
-            if let Some(frame) = self.framer.next(&mut &self.read_buffer[..count], GREETING_BYTES_MAX)? {
-                return Ok(frame.into_owned());
+            if let Some(value) = poll(self)? {
+                return Ok(value);
             }
             if now >= deadline {
-                return Err(Break::Lost("no answer in time".into()));
+                return Err(Break::Lost(complaint.into()));
             }
             self.sleep(deadline)?;
         }

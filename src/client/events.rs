@@ -29,6 +29,8 @@ pub enum Event {
     Reply(Callback, Result<Range<usize>>),
     Watch(Watcher, WatchEvent),
     State(Listener, State),
+    /// Something of a caller's to drop, whose destructor may block or panic.
+    Discard(Box<dyn Send>),
 }
 
 /// Events that cross to the event thread together. Replies cross undecoded, so that what is allocated for
@@ -55,19 +57,24 @@ impl Batch {
 
     fn run(&mut self, chroot: &Chroot) {
         for event in self.events.drain(..) {
-            let run = AssertUnwindSafe(|| match event {
+            contain_panic(|| match event {
                 Event::Reply(callback, range) => {
                     callback(range.map(|range| Body::new(&self.bodies[range], chroot)))
                 }
                 Event::Watch(watcher, event) => watcher.tell(event),
                 Event::State(listener, state) => lock(&listener)(state),
+                Event::Discard(unwanted) => drop(unwanted),
             });
-            if panic::catch_unwind(run).is_err() {
-                log::error!("a callback or watcher panicked");
-            }
         }
         self.bodies.clear();
         self.bodies.shrink_to(KEPT_BYTES_MAX);
+    }
+}
+
+/// Runs a caller's code, whose panic must not end a thread of the client or cut its work short.
+pub fn contain_panic(run: impl FnOnce()) {
+    if panic::catch_unwind(AssertUnwindSafe(run)).is_err() {
+        log::error!("a callback, watcher, listener or waker panicked");
     }
 }
 
@@ -127,6 +134,10 @@ impl Events {
 }
 
 impl Shared {
+    pub fn deliver_one(self: &Arc<Self>, event: Event) {
+        self.deliver(&mut Batch { events: vec![event], bodies: Vec::new() });
+    }
+
     /// Hands what is in `batch` to the event thread.
     pub fn deliver(self: &Arc<Self>, batch: &mut Batch) {
         if batch.events.is_empty() {

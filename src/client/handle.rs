@@ -73,9 +73,10 @@ impl Client {
         Self(Arc::new(Owner { shared: self.shared().clone(), closes_session: false }))
     }
 
-    /// The state at this moment.
+    /// The state at this moment. A connection that has been silent for too long counts as lost, even if the
+    /// process was paused and the client has yet to notice.
     pub fn state(&self) -> State {
-        self.shared().status.get().state
+        self.shared().status.get().state_now()
     }
 
     /// Tells `listener` the present state and then every change, on the event thread.
@@ -108,6 +109,11 @@ impl Client {
         self.shared().status.get().server
     }
 
+    /// How the latest connection, or attempt at one, failed. It stays set after a later one succeeds.
+    pub fn last_failure(&self) -> Option<String> {
+        self.shared().status.get().last_failure.clone()
+    }
+
     /// Replaces the list of servers; the chroot stays as it is. The client moves if its server is no longer
     /// listed, and may move to an added one, so that clients spread evenly.
     pub fn update_hosts(&self, hosts: &str) -> Result<()> {
@@ -135,7 +141,7 @@ fn close(shared: &Arc<Shared>) -> Call<'_, ()> {
 
 impl Shared {
     /// Whether a destructor may block on a call. Without a connection that could take long, and the send
-    /// thread, which runs destructors when it lets go of a watcher, cannot wait for itself.
+    /// thread, which may drop a task when it wakes it, cannot wait for itself.
     pub fn may_wait_in_drop(&self) -> bool {
         self.status.get().state.is_connected() && !send_thread::on_send_thread()
     }

@@ -14,7 +14,7 @@ const BACKOFF_MIN: Duration = Duration::from_millis(10);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 
 /// A server as the connect string names it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host {
     pub name: String,
     port: u16,
@@ -62,7 +62,8 @@ pub fn parse(connect_string: &str) -> Result<(Vec<Host>, &str)> {
     Ok((hosts, chroot.trim_end()))
 }
 
-/// Goes round the hosts in a random order, with a growing pause between rounds.
+/// Goes round the hosts, with a growing pause between rounds. The order is random but the same in each round,
+/// so a host that has just fallen silent comes last, and does not use up what is left of the session.
 pub struct Hosts {
     all: Vec<Host>,
     /// What is left of this round, last first.
@@ -71,8 +72,9 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(all: Vec<Host>) -> Self {
-        Self { round: shuffled(&all), all, backoff: BACKOFF_MIN }
+    pub fn new(mut all: Vec<Host>) -> Self {
+        fastrand::shuffle(&mut all);
+        Self { round: all.clone(), all, backoff: BACKOFF_MIN }
     }
 
     pub fn all(&self) -> &[Host] {
@@ -86,7 +88,7 @@ impl Hosts {
             if let Some(host) = self.round.pop() {
                 return (host, pause);
             }
-            self.round = shuffled(&self.all);
+            self.round = self.all.clone();
             pause = self.backoff.mul_f32(0.5 + fastrand::f32() / 2.0);
             self.backoff = (self.backoff * 2).min(BACKOFF_MAX);
         }
@@ -107,17 +109,12 @@ impl Hosts {
     /// often enough that added servers get their share of clients.
     pub fn update(&mut self, all: Vec<Host>, current: Option<&Host>) -> bool {
         let old = std::mem::replace(self, Self::new(all));
-        self.round.sort_by_key(|host| !old.all.contains(host));
+        self.all.sort_by_key(|host| !old.all.contains(host));
+        self.round = self.all.clone();
         current.is_some_and(|host| {
             !self.all.contains(host) || fastrand::usize(..self.all.len()) >= old.all.len()
         })
     }
-}
-
-fn shuffled(hosts: &[Host]) -> Vec<Host> {
-    let mut hosts = hosts.to_vec();
-    fastrand::shuffle(&mut hosts);
-    hosts
 }
 
 #[cfg(test)]
@@ -152,6 +149,13 @@ mod tests {
             assert!((limit / 3..=limit).contains(&pauses[0]), "{pauses:?}");
             assert_eq!(pauses[1..], [Duration::ZERO; 2]);
         }
+    }
+
+    #[test]
+    fn a_host_is_tried_again_only_after_all_the_others() {
+        let mut hosts = Hosts::new(hosts("a,b,c"));
+        let tried: Vec<_> = (0..60).map(|_| hosts.next().0).collect();
+        assert_eq!(tried[3..], tried[..57]);
     }
 
     #[test]

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::hosts::Host;
+use super::lookup::Resolve;
 use super::state::Listener;
 use super::{Client, Result, SessionKey, State};
 use crate::net::sasl::ClientLogin;
@@ -43,6 +45,7 @@ pub struct Options {
     pub(super) requests_max: usize,
     pub(super) request_bytes_max: usize,
     pub(super) events_max: usize,
+    pub(super) resolve: Resolve,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -72,6 +75,7 @@ impl Default for Options {
             requests_max: 1 << 16,
             request_bytes_max: DEFAULT_FRAME_BYTES_MAX,
             events_max: 1 << 20,
+            resolve: Host::resolve,
         }
     }
 }
@@ -137,7 +141,7 @@ impl Options {
     }
 
     /// How many watch events may wait for slow watchers: 1,048,576 by default. Past that the client
-    /// disconnects until half of them are done.
+    /// disconnects, and fails requests with `ConnectionLoss`, until half of them are done.
     pub fn events_max(self, count: usize) -> Self {
         Self { events_max: count, ..self }
     }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Waker};
 
+use super::events::contain_panic;
 use super::reply::{Decode, Outcome};
 use super::sync::{lock, wait_while};
 use super::{Error, Result};
@@ -66,6 +67,13 @@ impl<T> Future for Pending<T> {
     }
 }
 
+impl<T> Drop for Pending<T> {
+    /// A task that gave up is let go of now, and not when the reply comes.
+    fn drop(&mut self) {
+        let _waker = lock(&self.0.contents).waker.take();
+    }
+}
+
 impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.debug_struct("Pending").finish_non_exhaustive()
@@ -83,7 +91,7 @@ impl<T: Send> Fill for Slot<T> {
             self.filled.notify_one();
         }
         if let Some(waker) = waker {
-            waker.wake();
+            contain_panic(|| waker.wake());
         }
     }
 }

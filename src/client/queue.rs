@@ -204,6 +204,11 @@ impl Queue {
         }
     }
 
+    /// Has the send thread take another turn.
+    pub fn wake(&self) {
+        self.announce_work(lock(&self.contents));
+    }
+
     pub fn last_xid(&self) -> i32 {
         lock(&self.contents).last_xid
     }
@@ -277,6 +282,8 @@ impl Queue {
     pub fn close(&self, refusal: Error) {
         let mut contents = lock(&self.contents);
         contents.refusal = Some(refusal);
+        // Dropped outside the lock. A watcher left here could hold the client, and so itself, for ever.
+        let _unheeded = mem::take(&mut contents.commands);
         self.announce_room(contents);
     }
 

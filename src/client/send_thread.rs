@@ -3,14 +3,15 @@
 //! With T the session timeout, a ping goes after T/3 with nothing sent, 2T/3 of silence ends the
 //! connection, and 4T/3 of silence ends the session. No callback or watcher of a caller's runs here.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::handle::Shared;
 use super::hosts::{Host, Hosts};
+use super::lookup::Lookups;
 use super::queue::{Command, earlier};
 use super::session::{Break, Session};
 use super::transport::Transport;
@@ -27,11 +28,16 @@ const READ_BYTES_MAX: usize = 256 << 10;
 const REPLY_BYTES_MAX: usize = 1 << 30;
 
 thread_local! {
-    static ON_SEND_THREAD: Cell<bool> = const { Cell::new(false) };
+    static OWN_CLIENT: OnceCell<Weak<Shared>> = const { OnceCell::new() };
+}
+
+/// The client whose send thread this is, if it is one.
+pub fn own_client() -> Option<Arc<Shared>> {
+    OWN_CLIENT.try_with(|client| client.get()?.upgrade()).ok()?
 }
 
 pub fn on_send_thread() -> bool {
-    ON_SEND_THREAD.get()
+    own_client().is_some()
 }
 
 pub struct SendThread<T> {
@@ -40,6 +46,7 @@ pub struct SendThread<T> {
     pub transport: T,
     pub session: Session,
     pub hosts: Hosts,
+    pub lookups: Lookups,
     /// The session to resume. Its id is 0 until a server with a quorum has given one.
     pub key: SessionKey,
     pub timeout: Duration,
@@ -50,6 +57,7 @@ pub struct SendThread<T> {
     pub read_buffer: Vec<u8>,
     /// The server, from the end of the handshake until the connection breaks.
     serving: Option<Host>,
+    last_address: Option<SocketAddr>,
     commands: VecDeque<Command>,
     /// Watchers are so far behind that no more events may be taken in.
     overrun: bool,
@@ -60,6 +68,7 @@ impl<T: Transport> SendThread<T> {
         Self {
             session: Session::new(shared.clone(), options.credentials.clone()),
             hosts: Hosts::new(hosts),
+            lookups: Lookups::new(shared.clone(), options.resolve),
             key: options.resume.unwrap_or_default(),
             timeout: options.session_timeout,
             last_heard: Instant::now(),
@@ -68,6 +77,7 @@ impl<T: Transport> SendThread<T> {
             outgoing: Outgoing::default(),
             read_buffer: vec![0; READ_BYTES_MIN],
             serving: None,
+            last_address: None,
             commands: VecDeque::new(),
             overrun: false,
             shared,
@@ -77,7 +87,9 @@ impl<T: Transport> SendThread<T> {
     }
 
     pub fn run(mut self) {
-        ON_SEND_THREAD.set(true);
+        // Outlives the session, whose watchers are let go of through it.
+        let shared = self.shared.clone();
+        OWN_CLIENT.with(|client| _ = client.set(Arc::downgrade(&shared)));
         let end = loop {
             let (host, pause) = self.hosts.next();
             if let Err(end) = self.visit(&host, pause.min(self.timeout / 4)) {
@@ -93,14 +105,17 @@ impl<T: Transport> SendThread<T> {
         self.shared.queue.close(end.clone());
         self.session.set_state(state, |status| (status.server, status.end) = (None, Some(end.clone())));
         self.fail_requests(&end);
-        self.shared.events.finish();
+        drop(self);
+        shared.events.finish();
     }
 
     /// Tries each address of a host, and serves the first that gives a session. Fails if the session ends.
     fn visit(&mut self, host: &Host, pause: Duration) -> Result<(), Error> {
-        let addresses = self.pause(pause).and_then(|()| Ok(host.resolve()?));
-        for address in self.survive(host, addresses)?.unwrap_or_default() {
-            let connected = self.connect(host, address);
+        let addresses = self.pause(pause).and_then(|()| self.look_up(host));
+        let mut addresses = self.survive(host, addresses)?.unwrap_or_default();
+        addresses.sort_by_key(|&address| Some(address) == self.last_address);
+        for &address in &addresses {
+            let connected = self.connect(host, address, self.attempt_deadline(addresses.len()));
             if let Some(state) = self.survive(host, connected)? {
                 let began = Instant::now();
                 let served = self.serve(host, address, state);
@@ -146,13 +161,17 @@ impl<T: Transport> SendThread<T> {
 
     fn serve(&mut self, host: &Host, address: SocketAddr, state: State) -> Result<(), Break> {
         log::info!("session {:#x} is connected to {host}", self.key.id);
-        self.serving = Some(host.clone());
+        (self.serving, self.last_address) = (Some(host.clone()), Some(address));
         self.session.restore_watches(self.outgoing.tail());
         self.session.set_state(state, |status| status.server = Some(address));
         let _search = (state == State::ReadOnly).then(|| self.search_for_quorum());
         let mut last_sent = Instant::now();
         loop {
             let now = self.attend()?;
+            // Before reading: what lay in the socket while the process was paused proves nothing about now.
+            if now >= self.given_up() {
+                return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
+            }
             self.session.release_stray_watches(self.outgoing.tail());
             if now >= last_sent + self.timeout / 3 {
                 Request::Ping.encode(xid::PING, self.outgoing.tail());
@@ -161,25 +180,21 @@ impl<T: Transport> SendThread<T> {
             if self.transport.send(&mut self.outgoing)? > 0 {
                 last_sent = now;
             }
-            let busy = spin::briefly(|| self.look().transpose()).transpose()?.is_some();
-            let given_up = self.last_heard + self.timeout * 2 / 3;
-            if now >= given_up {
-                return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
-            }
+            let busy = spin::briefly(|| self.look(now).transpose()).transpose()?.is_some();
             if !busy {
-                self.sleep(given_up.min(last_sent + self.timeout / 3))?;
+                self.sleep(self.given_up().min(last_sent + self.timeout / 3))?;
             }
         }
     }
 
     /// Handles what has arrived, and says whether there is reason for another turn.
-    fn look(&mut self) -> Result<Option<()>, Break> {
+    fn look(&mut self, now: Instant) -> Result<Option<()>, Break> {
         let count = self.transport.receive(&mut self.read_buffer)?;
         if count == 0 {
             // Callbacks often make requests. Letting them finish puts those in one write.
             return Ok((self.shared.queue.has_work() && !self.shared.events.is_busy()).then_some(()));
         }
-        self.last_heard = Instant::now();
+        self.heard(now);
         let mut input = &self.read_buffer[..count];
         while let Some(frame) = self.framer.next(&mut input, REPLY_BYTES_MAX)? {
             self.session.handle_frame(&frame)?;
@@ -208,7 +223,13 @@ impl<T: Transport> SendThread<T> {
             Some(_) if self.overrun => Err(Break::Lost("watchers have fallen too far behind".into())),
             Some(_) => Ok(now),
             None if collected.closing => Err(Break::Ended(Error::Closed)),
-            None if now < self.expiry() => Ok(now),
+            None if now < self.expiry() => {
+                // A watcher that waited for the connection would keep it from ever coming back.
+                if self.overrun {
+                    self.fail_requests(&Error::ConnectionLoss);
+                }
+                Ok(now)
+            }
             None if self.key.id != 0 => Err(Break::Ended(Error::SessionExpired)),
             None => {
                 // There is no session to lose yet, but callers must not wait for ever.
@@ -226,11 +247,12 @@ impl<T: Transport> SendThread<T> {
             }
             Command::ForgetWatches { path, kind } => self.session.forget_watches(&path, kind),
             Command::UpdateHosts(hosts) => {
-                if self.hosts.update(hosts, self.serving.as_ref()) {
+                // The search for a server that takes writes knows only the old list.
+                if self.hosts.update(hosts, self.serving.as_ref()) || self.is_read_only() {
                     return Err(Break::Lost("left because the list of servers changed".into()));
                 }
             }
-            Command::MoveTo(host) if self.shared.status.get().state == State::ReadOnly => {
+            Command::MoveTo(host) if self.is_read_only() => {
                 self.hosts.prefer(host);
                 return Err(Break::Lost("left for a server that takes writes".into()));
             }
@@ -251,6 +273,19 @@ impl<T: Transport> SendThread<T> {
     /// Frames stay in the bounded queue until the socket has taken those before them.
     fn wants_frames(&self) -> bool {
         self.serving.is_some() && self.outgoing.is_empty()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.shared.status.get().state == State::ReadOnly
+    }
+
+    pub fn heard(&mut self, now: Instant) {
+        self.last_heard = now;
+        self.shared.status.get().trusted_until = Some(self.given_up());
+    }
+
+    fn given_up(&self) -> Instant {
+        self.last_heard + self.timeout * 2 / 3
     }
 
     fn expiry(&self) -> Instant {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
-use super::events::{Batch, Event};
+use super::events::Event;
 use super::handle::Shared;
 use super::sync::{lock, wait_while};
 use super::{Error, Result};
@@ -70,9 +70,7 @@ impl Subscription {
         let subscription = Self { shared: Arc::downgrade(shared), listener: Arc::downgrade(&listener) };
         let mut status = shared.status.get();
         // Queued under the lock, so that no later state can overtake it.
-        let mut first = Batch::default();
-        first.push(Event::State(listener.clone(), status.state));
-        shared.deliver(&mut first);
+        shared.deliver_one(Event::State(listener.clone(), status.state));
         if !status.state.is_final() {
             status.listeners.push(listener.clone());
         }
@@ -100,11 +98,20 @@ pub struct Status {
     pub key: SessionKey,
     pub timeout: Duration,
     pub server: Option<SocketAddr>,
+    /// When the connection is given up, unless more is heard by then.
+    pub trusted_until: Option<Instant>,
     /// How the last attempt to connect failed.
     pub last_failure: Option<String>,
     /// What ended the session.
     pub end: Option<Error>,
     pub listeners: Vec<Listener>,
+}
+
+impl Status {
+    pub fn state_now(&self) -> State {
+        let is_stale = self.trusted_until.is_some_and(|until| until <= Instant::now());
+        if is_stale && self.state.is_connected() { State::Disconnected } else { self.state }
+    }
 }
 
 #[derive(Default)]

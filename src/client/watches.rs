@@ -1,84 +1,15 @@
-//! Watchers, and the table of which watcher waits for what.
+//! The table of which watcher waits for what.
 //!
 //! Knows nothing about: threads or the connection. The table's paths are the server's.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, mpsc};
-use std::{fmt, iter};
+use std::iter;
 
-use super::sync::lock;
-use super::{EventType, WatcherType};
+use super::{EventType, Watcher, WatcherType};
 use crate::protocol::{SetWatches, path};
 
 /// Watches are restored in requests of about this size, far below any server's limit.
 const RESTORE_BYTES_MAX: usize = 128 << 10;
-
-/// A change to a watched node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WatchEvent {
-    /// What happened.
-    pub kind: EventType,
-    /// The node that it happened to.
-    pub path: String,
-    /// The change's zxid. Servers before 3.9 give none, nor does a change missed while disconnected.
-    pub zxid: Option<i64>,
-}
-
-/// A function that hears of changes, on the client's event thread.
-///
-/// Its clones are the same watcher: however many of its watches match a change, it hears of it once.
-/// The client lets go of a watcher when the watch is used up or removed, or the session ends.
-#[derive(Clone)]
-pub struct Watcher {
-    function: Arc<Mutex<dyn FnMut(WatchEvent) + Send>>,
-    pub(super) runs_on_send_thread: bool,
-}
-
-impl Watcher {
-    /// A watcher that calls `function`.
-    pub fn new(function: impl FnMut(WatchEvent) + Send + 'static) -> Self {
-        Self { function: Arc::new(Mutex::new(function)), runs_on_send_thread: false }
-    }
-
-    /// A watcher that puts its events in a channel.
-    pub fn channel() -> (Self, mpsc::Receiver<WatchEvent>) {
-        let (sender, receiver) = mpsc::channel();
-        (Self::new(move |event| drop(sender.send(event))), receiver)
-    }
-
-    /// A watcher for a recipe to block on, which works even while the event thread is the one blocked.
-    pub(super) fn on_send_thread(function: impl FnMut(WatchEvent) + Send + 'static) -> Self {
-        Self { runs_on_send_thread: true, ..Self::new(function) }
-    }
-
-    /// Gives up this clone for a way to get the watcher back, for as long as the client holds it.
-    pub(super) fn downgrade(self) -> impl FnOnce() -> Option<Self> {
-        let (function, runs_on_send_thread) = (Arc::downgrade(&self.function), self.runs_on_send_thread);
-        move || Some(Self { function: function.upgrade()?, runs_on_send_thread })
-    }
-
-    pub(super) fn tell(&self, event: WatchEvent) {
-        lock(&self.function)(event);
-    }
-
-    fn identity(&self) -> *const () {
-        Arc::as_ptr(&self.function).cast()
-    }
-}
-
-impl PartialEq for Watcher {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for Watcher {}
-
-impl fmt::Debug for Watcher {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("Watcher").field(&self.identity()).finish()
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchKind {

@@ -1,24 +1,21 @@
 //! The ways to take a result, their order, and the bounds on waiting.
 
 use std::pin::pin;
-use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll, Wake};
+use std::sync::mpsc;
+use std::task::{Context, Poll};
 use std::thread;
 use std::time::Duration;
 
-use rookery::client::{CreateOptions, Error, State, WatchMode, Watcher};
+use rookery::client::{Client, CreateOptions, Error, State, WatchMode, Watcher};
 
-use crate::support::{Sandbox, create, eventually, next, options, reporting, settle, take};
+use crate::support::{
+    Sandbox, create, eventually, next, on_send_thread, options, reporting, settle, take, waker,
+};
 
 /// The least that an executor can be.
 fn block_on<F: Future + Send>(future: F) -> F::Output {
-    struct Unpark(thread::Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let (waker, mut future) = (Arc::new(Unpark(thread::current())).into(), pin!(future));
+    let blocked = thread::current();
+    let (waker, mut future) = (waker(move || blocked.unpark()), pin!(future));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
@@ -136,4 +133,56 @@ fn a_stuck_watcher_costs_the_connection_and_not_the_memory() {
     drop(release);
     eventually("the client to return", || client.state() == State::Connected);
     settle(&client);
+}
+
+#[test]
+fn a_watcher_that_has_fallen_behind_may_still_make_calls() {
+    let sandbox = Sandbox::new();
+    let (options, states) = reporting(options().requests_max(4).events_max(4));
+    let (client, writer) = (options.connect(&sandbox.hosts()).unwrap(), sandbox.client());
+    let ((release, stuck), inner) = (mpsc::channel::<()>(), client.clone());
+    let watcher = Watcher::new(move |event| _ = (stuck.recv(), inner.get(&event.path).wait()));
+    client.add_watch("/", WatchMode::PersistentRecursive, &watcher).wait().unwrap();
+    (0..10).for_each(|index| create(&writer, &format!("/{index}")));
+    eventually("the client to disconnect", || client.state() == State::Disconnected);
+    drop(release);
+    assert_eq!(take(&states), [State::Connected, State::Disconnected, State::Connected]);
+    client.close().wait().unwrap();
+}
+
+#[test]
+fn what_a_watcher_holds_may_make_a_call_when_it_is_dropped() {
+    struct Registration(Client, mpsc::Sender<bool>);
+    impl Drop for Registration {
+        fn drop(&mut self) {
+            self.1.send(self.0.exists("/").wait().is_ok()).unwrap();
+        }
+    }
+    let ((client, proxy), (sender, dropped)) = (Sandbox::new().proxied(options()), mpsc::channel());
+    let held = Registration(client.clone(), sender);
+    proxy.fall_silent();
+    let missing = client.get("/none").watch(&Watcher::new(move |_| _ = &held.0.state())).send();
+    proxy.open();
+    assert!(next(&dropped) && missing.wait().is_err());
+}
+
+#[test]
+fn a_waker_may_panic() {
+    let (client, proxy) = Sandbox::new().proxied(options());
+    let woken = on_send_thread(&client, &proxy, || panic!("on purpose"));
+    settle(&client);
+    assert!(woken.wait().is_ok());
+}
+
+#[test]
+fn a_dropped_future_lets_go_of_its_task_and_its_request_still_goes() {
+    let (client, proxy) = Sandbox::new().proxied(options());
+    proxy.fall_silent();
+    let (sender, task) = mpsc::channel();
+    let waker = waker(move || sender.send(()).unwrap());
+    assert!(pin!(client.set("/", "x", None).send()).poll(&mut Context::from_waker(&waker)).is_pending());
+    drop(waker);
+    assert_eq!(task.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+    proxy.open();
+    assert_eq!(client.get("/").wait().unwrap().0, b"x");
 }

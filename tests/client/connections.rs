@@ -171,6 +171,17 @@ fn the_client_leaves_a_server_that_is_no_longer_listed() {
 }
 
 #[test]
+fn a_server_that_is_dropped_from_the_list_during_the_handshake_is_not_used() {
+    let sandbox = Sandbox::new();
+    let (old, new) = (sandbox.proxy(), sandbox.proxy());
+    old.fall_silent();
+    let client = options().start(old.address()).unwrap();
+    client.update_hosts(new.address()).unwrap();
+    old.open();
+    eventually("the move", || client.server().is_some_and(|server| server.to_string() == new.address()));
+}
+
+#[test]
 fn a_failure_to_connect_names_its_cause() {
     let (dead, web) = (Port::reserve(), TcpListener::bind("127.0.0.1:0").unwrap());
     let web_address = web.local_addr().unwrap().to_string();

@@ -1,26 +1,37 @@
 //! What needs several servers: failing over, reconfiguration and read-only mode.
 
+use std::thread;
+use std::time::Duration;
+
 use rookery::client::State::{Connected, Disconnected, ReadOnly};
+use rookery::client::recipes::{Counter, Lock, TreeCache};
 use rookery::client::{CreateOptions, ErrorCode, EventType, MemberChange, Watcher, digest_id};
 
 use crate::shared::ensemble::Ensemble;
+use crate::shared::process::Port;
 use crate::shared::server::{Kind, Server};
 use crate::support::{create, eventually, next, options, reporting, take};
 
 fn ensemble_of(size: usize, configure: impl Fn(Server) -> Server) -> Ensemble {
-    Ensemble::of((0..size).map(|_| configure(Server::new(Kind::ZooKeeper))))
+    Ensemble::of((0..size).map(|_| configure(Server::new(Kind::chosen())))).started()
+}
+
+/// Two members, of which the second is down and the first serves reads.
+fn without_quorum() -> Ensemble {
+    let settings = "localSessionsEnabled=true\nlocalSessionsUpgradingEnabled=true";
+    let mut ensemble = ensemble_of(2, |member| member.with(settings).with_flag("readonlymode.enabled=true"));
+    ensemble[1].kill();
+    eventually("read-only mode", || ensemble[0].four_letter("isro").is_ok_and(|mode| mode == "ro"));
+    ensemble
 }
 
 #[test]
-#[ignore = "needs Apache ZooKeeper"]
 fn members_are_changed_and_a_session_moves_among_them() {
     let settings = format!(
         "reconfigEnabled=true\nDigestAuthenticationProvider.superDigest={}",
         digest_id(b"super:secret")
     );
     let mut ensemble = ensemble_of(3, |member| member.with(&settings));
-    ensemble.iter_mut().for_each(Server::spawn);
-    ensemble.iter().for_each(Server::await_serving);
     let admin = options().auth("digest", "super:secret").connect(&ensemble[0].address()).unwrap();
     let voters =
         |(config, _): (Vec<u8>, _)| String::from_utf8(config).unwrap().matches("participant").count();
@@ -51,36 +62,73 @@ fn members_are_changed_and_a_session_moves_among_them() {
 }
 
 #[test]
-#[ignore = "needs Apache ZooKeeper"]
 fn a_read_only_client_moves_on_when_there_is_a_quorum() {
-    let mut ensemble = ensemble_of(2, |member| {
-        member.with("localSessionsEnabled=true").with_flag("readonlymode.enabled=true")
-    });
-    ensemble[0].start();
+    let mut ensemble = without_quorum();
     let (options, states) = reporting(options().read_only(true));
     let client = options.connect(&ensemble.hosts()).unwrap();
     let (watcher, events) = Watcher::channel();
     assert_eq!(client.exists("/a").watch(&watcher).wait(), Ok(None));
     assert_eq!(client.set("/", "", None).wait(), Err(ErrorCode::NotReadOnly.into()));
+    let lock = Lock::new(&client, "/lock");
+    assert!(lock.try_acquire(Duration::ZERO).unwrap().is_none());
+    let waiter = thread::spawn(move || lock.acquire().map(drop));
 
     ensemble[1].start();
     assert_eq!(take(&states), [ReadOnly, Disconnected]);
     eventually("a quorum", || client.state() == Connected);
     create(&client, "/a");
     assert_eq!(next(&events).kind, EventType::NodeCreated);
+    assert_eq!(waiter.join().unwrap(), Ok(()));
 }
 
 #[test]
-#[ignore = "needs Apache ZooKeeper"]
 fn a_read_only_client_looks_for_a_server_that_takes_writes() {
-    let mut cut_off = ensemble_of(2, |member| {
-        member.with("localSessionsEnabled=true").with_flag("readonlymode.enabled=true")
-    });
+    let cut_off = without_quorum();
     let mut writable = Server::new(Kind::chosen());
-    cut_off[0].start();
     let (options, states) = reporting(options().read_only(true));
     let client = options.connect(&format!("{},{}", cut_off[0].address(), writable.address())).unwrap();
     writable.start();
     assert_eq!(take(&states), [ReadOnly, Disconnected, Connected]);
     assert_eq!(client.server().unwrap().to_string(), writable.address());
+
+    // The list stays as long, so that spreading the load is no reason to move.
+    let (alone, dead) = (cut_off[0].address(), Port::reserve());
+    let client = options.connect(&format!("{alone},{}", dead.address())).unwrap();
+    client.update_hosts(&format!("{alone},{}", writable.address())).unwrap();
+    eventually("the added server to be found", || client.state() == Connected);
+}
+
+#[test]
+fn recipes_carry_on_while_each_member_is_killed_in_turn() {
+    let mut ensemble = ensemble_of(3, |member| member);
+    let [watching, clients @ ..] = [(); 4].map(|()| options().connect(&ensemble.hosts()).unwrap());
+    let cache = TreeCache::start(&watching, "/count", |_| ()).unwrap();
+    let cached =
+        || cache.get("/count").map_or(0, |node| i64::from_be_bytes(node.data[..].try_into().unwrap()));
+    let work = |client| {
+        let (lock, counter, mut added) = (Lock::new(client, "/lock"), Counter::new(client, "/count"), 0);
+        loop {
+            let _guard = lock.acquire().unwrap();
+            let before = counter.get().unwrap();
+            if before < 0 {
+                return added;
+            }
+            assert_eq!(counter.add(1), Ok(before + 1));
+            added += 1;
+        }
+    };
+    thread::scope(|scope| {
+        let workers = clients.each_ref().map(|client| scope.spawn(|| work(client)));
+        for member in ensemble.iter_mut() {
+            member.kill();
+            let before = cached();
+            eventually("more additions", || cached() > before + 20);
+            member.start();
+        }
+        let guard = Lock::new(&watching, "/lock").acquire().unwrap();
+        let stopped = Counter::new(&watching, "/count").add(i64::MIN).unwrap();
+        drop(guard);
+        assert_eq!(stopped - i64::MIN, workers.map(|worker| worker.join().unwrap()).iter().sum::<i64>());
+        eventually("the cache", || cached() == stopped);
+    });
 }

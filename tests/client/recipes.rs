@@ -10,8 +10,11 @@ use rookery::client::recipes::{
 };
 use rookery::client::{Acl, Client, CreateOptions, Error, ErrorCode, Op, Permissions, State};
 
-use crate::support::proxy::{CREATE, DELETE, MULTI, Trap};
-use crate::support::{PATIENCE, Sandbox, children, create, eventually, next, options, settle, take};
+use crate::support::proxy::{CREATE, DELETE, GET_DATA, MULTI, Trap};
+use crate::support::{
+    PATIENCE, SHORT_SESSION, Sandbox, children, create, eventually, next, on_send_thread, options, settle,
+    take,
+};
 
 const AT_ONCE: Duration = Duration::ZERO;
 
@@ -106,6 +109,33 @@ fn a_holder_hears_of_doubt_and_of_loss() {
     let heard = changes(&mut expired);
     sandbox.expire(&client, &proxy);
     assert_eq!(take(&heard), [Hold::InDoubt, Hold::Lost]);
+}
+
+#[test]
+fn a_paused_holder_is_in_doubt_before_its_client_has_noticed() {
+    let sandbox = Sandbox::new();
+    let (client, proxy) = sandbox.proxied(options().session_timeout(SHORT_SESSION));
+    let (guard, (resume, paused)) = (Lock::new(&client, "/lock").acquire().unwrap(), mpsc::channel::<()>());
+    let paused = Mutex::new(paused);
+    let _pause = on_send_thread(&client, &proxy, move || _ = paused.lock().unwrap().recv());
+    let _successor = Lock::new(&sandbox.client(), "/lock").acquire().unwrap();
+    let hold = guard.hold();
+    drop(resume);
+    assert_eq!(hold, Hold::InDoubt);
+}
+
+#[test]
+fn a_silent_server_holds_up_neither_a_try_nor_a_drop() {
+    let sandbox = Sandbox::new();
+    let (client, proxy) = sandbox.proxied(options().session_timeout(SHORT_SESSION * 5));
+    let guard = Lock::new(&client, "/lock").acquire().unwrap();
+    proxy.fall_silent();
+    assert!(Lock::new(&client, "/lock").try_acquire(AT_ONCE).unwrap().is_none());
+    drop(guard);
+    assert_eq!(client.state(), State::Connected);
+    proxy.open();
+    settle(&client);
+    eventually("both nodes to go", || client.ephemerals("/").wait() == Ok(vec![]));
 }
 
 #[test]
@@ -284,7 +314,6 @@ fn a_cache_follows_changes_and_catches_up_on_those_it_missed() {
 
 #[test]
 fn a_cache_loads_a_wide_tree_without_what_it_may_not_read() {
-    const GET_DATA: i32 = 4;
     let (client, proxy) = Sandbox::new().proxied(options());
     let paths: Vec<_> = (0..3000).map(|index| format!("/{index}")).collect();
     client.multi(paths.iter().map(|path| Op::create(path, path, &CreateOptions::PERSISTENT))).wait().unwrap();
@@ -297,4 +326,26 @@ fn a_cache_loads_a_wide_tree_without_what_it_may_not_read() {
     settle(&client);
     client.close().wait().unwrap();
     eventually("the cache to know", || cache.wait_synced(AT_ONCE) == Err(Error::Closed));
+}
+
+#[test]
+fn a_cache_outlives_a_listener_that_panics() {
+    let client = Sandbox::new().client();
+    ["/a", "/a/b"].iter().for_each(|path| create(&client, path));
+    let cache = TreeCache::start(&client, "/", |_| panic!("on purpose")).unwrap();
+    assert_eq!((cache.wait_synced(PATIENCE), cache.nodes().len()), (Ok(()), 3));
+}
+
+#[test]
+fn a_cache_that_is_behind_reads_a_busy_node_once() {
+    let (client, proxy) = Sandbox::new().proxied(options());
+    let cache = TreeCache::start(&client, "/", |_| ()).unwrap();
+    cache.wait_synced(PATIENCE).unwrap();
+    let (resume, paused) = mpsc::channel::<()>();
+    client.sync("/").then(move |_| _ = paused.recv());
+    (0..50).for_each(|_| _ = client.set("/", "", None).wait().unwrap());
+    drop(resume);
+    eventually("the last change", || cache.get("/").unwrap().stat.version == 50);
+    settle(&client);
+    assert_eq!(proxy.count(GET_DATA), 2);
 }

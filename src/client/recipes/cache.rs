@@ -3,12 +3,13 @@
 //! One recursive watch reports changes. It misses those made while disconnected, so every connection
 //! starts a walk of the subtree. All of this runs on the event thread, and so in the server's order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Bound;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use crate::client::events::contain_panic;
 use crate::client::reply::unless;
 use crate::client::sync::{lock, wait_while};
 use crate::client::{
@@ -83,6 +84,8 @@ struct Contents {
     walk: u64,
     to_visit: Vec<String>,
     visiting: usize,
+    /// Changed nodes that are being read. A reply shows every change that was reported before it.
+    refreshing: HashSet<String>,
     /// How the latest walk ended, if it has.
     outcome: Option<Result<()>>,
     stopped: bool,
@@ -187,8 +190,10 @@ impl Mirror {
         if event.kind == EventType::NodeDeleted {
             return self.store(&event.path, None);
         }
-        // If the connection is lost, the next walk makes up for it.
-        self.fetch(event.path, |_, _, _| {});
+        if lock(&self.contents).refreshing.insert(event.path.clone()) {
+            // If the connection is lost, the next walk makes up for it.
+            self.fetch(event.path, |mirror, path, _| _ = lock(&mirror.contents).refreshing.remove(&path));
+        }
     }
 
     /// Reads a node into the cache, and then says whether it has children.
@@ -276,8 +281,8 @@ impl Mirror {
     }
 
     fn tell(&self, events: impl IntoIterator<Item = CacheEvent>) {
-        if !lock(&self.contents).stopped {
-            events.into_iter().for_each(&mut *lock(&self.listener));
+        for event in events.into_iter().take_while(|_| !lock(&self.contents).stopped) {
+            contain_panic(|| lock(&self.listener)(event));
         }
     }
 }

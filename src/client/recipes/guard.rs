@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::own_node::OwnNode;
 use super::place::Deadline;
-use crate::client::events::{Batch, Event};
+use crate::client::events::Event;
 use crate::client::state::Listener;
 use crate::client::sync::lock;
 use crate::client::{Result, State, Subscription, Watcher};
@@ -56,11 +56,9 @@ impl Guard {
         let watcher = Watcher::on_send_thread(move |_| {
             let Some(fate) = watched.upgrade() else { return };
             fate.deleted.store(true, Ordering::SeqCst);
-            let mut batch = Batch::default();
             for listener in lock(&fate.listeners).drain(..) {
-                batch.push(Event::State(listener, State::Connected));
+                shared.deliver_one(Event::State(listener, State::Connected));
             }
-            shared.deliver(&mut batch);
         });
         // An ephemeral node has no children, so only its deletion uses up this watch.
         let path = node.path();
@@ -79,7 +77,7 @@ impl Guard {
         self.node.path()
     }
 
-    /// How things stand at this moment, however far behind the event thread is.
+    /// How things stand at this moment, however far behind the client's threads are.
     pub fn hold(&self) -> Hold {
         self.fate.hold(self.node.place.client.state())
     }

@@ -60,6 +60,7 @@ impl OwnNode {
     /// Looks for the node after a create whose outcome is unknown.
     pub fn find(&mut self, deadline: Deadline) -> Result<Option<(String, Stat)>> {
         self.standing = Standing::InDoubt;
+        deadline.check()?;
         let Some(path) = locate(&self.place, &self.name, deadline)? else {
             self.standing = Standing::Absent;
             return Ok(None);
@@ -82,10 +83,11 @@ impl OwnNode {
 impl Drop for OwnNode {
     fn drop(&mut self) {
         let client = &self.place.client;
-        let deleted = || unless(ErrorCode::NoNode, client.delete(&self.path(), None).wait()).is_ok();
+        let delete = || client.delete(&self.path(), None).timeout(self.place.reply_grace()).wait();
         match self.standing {
             Standing::Absent => {}
-            Standing::Created if client.shared().may_wait_in_drop() && deleted() => {}
+            Standing::Created
+                if client.shared().may_wait_in_drop() && unless(ErrorCode::NoNode, delete()).is_ok() => {}
             _ if client.state().is_final() => {}
             _ => {
                 // Not left to the event thread, which may be blocked behind this very node.

@@ -4,7 +4,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use crate::client::reply::unless;
-use crate::client::{Acl, Call, Client, CreateOptions, Error, ErrorCode, EventType, Result, Watcher};
+use crate::client::state::Status;
+use crate::client::{Acl, Call, Client, CreateOptions, Error, ErrorCode, EventType, Result, State, Watcher};
 use crate::protocol::path;
 
 /// When a recipe stops waiting for others or for a connection, and fails with [`Error::Timeout`].
@@ -16,6 +17,10 @@ impl Deadline {
 
     pub fn after(timeout: Duration) -> Self {
         Self(Instant::now().checked_add(timeout))
+    }
+
+    pub fn check(self) -> Result<()> {
+        if self.left().is_zero() { Err(Error::Timeout) } else { Ok(()) }
     }
 
     fn left(self) -> Duration {
@@ -69,10 +74,24 @@ impl Place {
             end => end,
         })?;
         // The client's own request timeout would only make a slow server get the request twice.
-        match call.timeout(Duration::MAX).wait() {
-            Err(Error::ConnectionLoss | Error::Refused(ErrorCode::Throttled)) => Ok(None),
+        match call.timeout(deadline.left().max(self.reply_grace())).wait() {
+            Err(error) if error.is_outcome_unknown() => Ok(None),
+            Err(Error::Refused(ErrorCode::Throttled)) => Ok(None),
+            Err(Error::Refused(ErrorCode::NotReadOnly)) => self.await_quorum(deadline).map(|()| None),
             result => result.map(Some),
         }
+    }
+
+    /// How long a reply is waited for by one who has no time: a try with a zero timeout, or a destructor.
+    pub fn reply_grace(&self) -> Duration {
+        self.client.session_timeout() / 10
+    }
+
+    /// Blocks while the client is on a read-only server, or on none.
+    pub fn await_quorum(&self, deadline: Deadline) -> Result<()> {
+        let is_settled = |status: &Status| status.state == State::Connected || status.state.is_final();
+        let status = self.client.shared().status.wait_until(deadline.0, is_settled);
+        if is_settled(&status) { status.end.clone().map_or(Ok(()), Err) } else { Err(Error::Timeout) }
     }
 
     /// Repeats a call that is safe to repeat until it is answered.
@@ -85,6 +104,7 @@ impl Place {
             if let Some(value) = self.attempt(deadline, call())? {
                 return Ok(value);
             }
+            deadline.check()?;
         }
     }
 
@@ -101,19 +121,19 @@ impl Place {
 
     /// Creates a node and its parents, unless it exists.
     pub fn ensure(&self, path: &str, data: &[u8], options: CreateOptions, deadline: Deadline) -> Result<()> {
-        let options = self.options(options);
-        loop {
-            let created = unless(
-                ErrorCode::NodeExists,
-                self.retry(deadline, || self.client.create(path, data, &options)),
-            );
-            match (created, path::split(path)) {
+        let (options, container) = (self.options(options), self.options(CreateOptions::CONTAINER));
+        let mut missing = vec![(path, data, &options)];
+        while let Some(&(path, data, options)) = missing.last() {
+            let created = self.retry(deadline, || self.client.create(path, data, options));
+            match (unless(ErrorCode::NodeExists, created), path::split(path)) {
                 (Err(Error::Refused(ErrorCode::NoNode)), Some((parent, _))) if parent != path::ROOT => {
-                    self.ensure(parent, &[], CreateOptions::CONTAINER, deadline)?;
+                    missing.push((parent, &[], &container));
                 }
-                (created, _) => return created.map(drop),
+                (Err(error), _) => return Err(error),
+                (Ok(_), _) => _ = missing.pop(),
             }
         }
+        Ok(())
     }
 
     /// Deletes a node, unless it is missing.

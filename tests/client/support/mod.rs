@@ -2,13 +2,15 @@
 
 pub mod proxy;
 
-use std::sync::LazyLock;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use proxy::Proxy;
-use rookery::client::{Client, CreateOptions, Options, State};
+use rookery::client::{Client, CreateOptions, Options, Pending, State};
 
 use crate::shared::server::{Kind, Server};
 pub use crate::shared::{PATIENCE, eventually};
@@ -98,4 +100,27 @@ pub fn settle(client: &Client) {
     let (sender, done) = mpsc::channel();
     client.sync("/").then(move |result| sender.send(result).unwrap());
     next(&done).unwrap();
+}
+
+pub fn waker(wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct Function<F>(F);
+    impl<F: Fn()> Wake for Function<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+    Arc::new(Function(wake)).into()
+}
+
+/// Has the send thread run `wake`, as the waker of the call that is given back.
+pub fn on_send_thread(
+    client: &Client,
+    proxy: &Proxy,
+    wake: impl Fn() + Send + Sync + 'static,
+) -> Pending<()> {
+    proxy.fall_silent();
+    let mut pending = client.sync("/").send();
+    assert!(Pin::new(&mut pending).poll(&mut Context::from_waker(&waker(wake))).is_pending());
+    proxy.open();
+    pending
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
 pub const DELETE: i32 = 2;
+pub const GET_DATA: i32 = 4;
 pub const SET_DATA: i32 = 5;
 pub const PING: i32 = 11;
 pub const MULTI: i32 = 14;
