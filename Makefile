@@ -50,11 +50,27 @@ interop: $(ROOKERY) $(VENV)/installed ## Install kazoo and the Java client, and 
 	scripts/install-packages.sh libfaketime
 	FULL_SIZE_ROOKERY=$(abspath $(ROOKERY)) cargo test --locked --test server --test ensemble -- --include-ignored
 
+# The long trials. docs/guarantees.md lists their variables.
+.PHONY: faults soak scale fuzz
+TRIAL = FULL_SIZE_ROOKERY=$(ROOKERY) cargo test --locked --features _trials --test $@
+
+faults: $(ROOKERY) ## Check histories under partitions, kills and full disks (DURATION=seconds RATE=per second)
+	$(TRIAL)
+
+soak: $(ROOKERY) ## Check that memory, descriptors and disk level off (DURATION=seconds RATE=per second)
+	$(TRIAL)
+
+scale: $(ROOKERY) ## Measure 10 million nodes, 15,000 connections and 5 million watches (PERCENT=of that)
+	$(TRIAL)
+
+fuzz: ## Fuzz each parser (DURATION=seconds for each JOBS=N ONLY=names)
+	tests/fuzz/run.sh
+
 lint: $(VENV)/installed ## Check the Rust, shell and Python code
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
-	shellcheck --external-sources .ci/run scripts/*.sh
+	shellcheck --external-sources .ci/run scripts/*.sh tests/fuzz/*.sh
 	$(VENV)/bin/ruff format --check scripts tests
 	$(VENV)/bin/ruff check scripts tests
 	$(VENV)/bin/mypy $$(find scripts tests -name '*.py')

@@ -4,6 +4,8 @@
 //! replicates it. `wiring` gives each stage its thread.
 
 pub(crate) mod config;
+#[cfg(feature = "_fuzzing")]
+pub(crate) mod fuzzing;
 pub(crate) mod warn;
 
 mod admin;

@@ -7,6 +7,8 @@
 mod disk;
 mod error;
 mod folder;
+#[cfg(feature = "_fuzzing")]
+pub mod fuzzing;
 mod header;
 mod history;
 mod identity;

@@ -149,6 +149,13 @@ impl Loader {
         Ok(())
     }
 
+    /// A fuzzer cannot compute the digest, and would never get past it.
+    #[cfg(feature = "_fuzzing")]
+    pub fn with_any_digest(mut self) -> Self {
+        self.summary.iter_mut().for_each(|summary| summary.digest = self.tree.digest);
+        self
+    }
+
     pub fn finish(self) -> Result<Tree, Malformed> {
         let Self { mut tree, summary, slots, mut child_tables, .. } = self;
         let summary = summary.ok_or(Malformed)?;

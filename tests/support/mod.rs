@@ -6,6 +6,7 @@ pub mod ensemble;
 pub mod process;
 pub mod request;
 pub mod server;
+pub mod trees;
 pub mod wire;
 
 use std::time::{Duration, Instant};

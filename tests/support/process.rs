@@ -78,9 +78,20 @@ impl Process {
     }
 
     pub fn peak_memory_mib(&self) -> u64 {
+        self.memory_kib("VmHWM:") >> 10
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.memory_kib("VmRSS:") << 10
+    }
+
+    fn memory_kib(&self, label: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kib = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
-        kib.unwrap().parse::<u64>().unwrap() >> 10
+        status.split_whitespace().skip_while(|&word| word != label).nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count() as u64
     }
 }
 

@@ -5,7 +5,7 @@
 //! Knows nothing about: what entries or the note mean.
 
 mod fetch;
-mod frame;
+pub(super) mod frame;
 pub(super) mod reach;
 mod record;
 pub(super) mod recover;

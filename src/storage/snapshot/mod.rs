@@ -3,7 +3,7 @@
 //! Invariant: a file named `snapshot.N` is whole and durable. It is the same on every member that has it.
 //! Knows nothing about: what is in the tree's blocks.
 
-mod format;
+pub(super) mod format;
 mod staged;
 mod transfer;
 

@@ -1,0 +1,105 @@
+use std::iter;
+
+use crate::support::ensemble::Ensemble;
+use crate::support::request::{self, Record};
+use crate::support::server::{Kind, Server};
+use crate::support::wait_for;
+use crate::support::wire::{Hello, Wire};
+use crate::{SMALL_MIB, assert_unharmed, capped, start};
+
+const FRAME_BYTES_MAX: usize = 1_048_575;
+
+#[test]
+fn a_handshake_is_at_most_4_kib() {
+    let (server, other_fields_bytes) = (start(""), 29);
+    let of = |bytes: usize| Hello { password: vec![0; bytes - other_fields_bytes], ..Hello::default() };
+    assert!(server.greet(of(4096)).is_some());
+    assert!(server.greet(of(4097)).is_none());
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn a_handshake_has_a_deadline() {
+    let server = start("nio.sessionlessCnxnTimeout=300");
+    let mut wire = Wire::dial(&server.address());
+    wire.write(&[0, 0]);
+    assert!(wire.is_closed());
+    server.await_log("no handshake was completed in time");
+}
+
+#[test]
+fn connections_are_counted() {
+    for setting in ["maxClientCnxns", "maxCnxns"] {
+        let server = start(&format!("{setting}=5"));
+        // The connection that saw it start may still count.
+        let admit = || wait_for("room for a connection", || server.greet(Hello::default()));
+        let held: Vec<_> = iter::repeat_with(admit).take(5).collect();
+        assert!(server.greet(Hello::default()).is_none());
+        server.await_log(&format!("{setting} is reached"));
+        drop(held);
+        assert_unharmed(&server, SMALL_MIB);
+    }
+}
+
+#[test]
+fn the_connection_throttle_runs_out_of_tokens() {
+    let server = start("connection_throttle_tokens=3\nconnection_throttle_fill_time=1000000");
+    assert_eq!(iter::from_fn(|| server.greet(Hello::default())).take(9).count(), 3);
+    server.await_log("the connection throttle has no token");
+}
+
+#[test]
+fn a_declared_length_takes_no_memory() {
+    let server = start("");
+    let mut wires: Vec<_> = iter::repeat_with(|| server.connect()).take(300).collect();
+    wires.iter_mut().for_each(|wire| wire.write(&Record::default().int(FRAME_BYTES_MAX as i32).int(1).0));
+    server.connect().ok(request::sync());
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn unfinished_frames_take_at_most_256_mib() {
+    let (server, mut frame) =
+        (start("nio.numSelectorThreads=1"), Record::default().int(FRAME_BYTES_MAX as i32).0);
+    frame.resize(FRAME_BYTES_MAX, 0);
+    let mut wires: Vec<_> = iter::repeat_with(|| server.connect()).take(260).collect();
+    wires.iter_mut().for_each(|wire| wire.write(&frame));
+    server.await_log("the server is short of room");
+    assert_unharmed(&server, 768);
+}
+
+#[test]
+fn replies_wait_for_a_client_that_does_not_read() {
+    let server = start("");
+    let mut wire = server.connect();
+    wire.all_ok((0..100).map(|number| request::create(&format!("/{number:01000}"), "")));
+    // 400 MB of replies.
+    wire.send(vec![request::children("/"); 4000]);
+    server.connect().ok(request::sync());
+    wire.settle();
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn requests_past_the_outstanding_limit_wait() {
+    let server = start("globalOutstandingLimit=10\nrequest_throttle_max_requests=5");
+    server.connect().all_ok(vec![request::set("/", ""); 300]);
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn strangers_on_the_peer_port_are_bounded() {
+    let ensemble = Ensemble::of([(); 2].map(|()| capped(Server::new(Kind::Rookery)))).started();
+    let call = || Wire::dial(&ensemble[0].peer_ports[0].address());
+    let mut wire = call();
+    wire.write(&65_u32.to_be_bytes());
+    assert!(wire.is_closed());
+    ensemble[0].await_log("does not speak Rookery's peer protocol");
+
+    let before = ensemble[0].process().descriptors();
+    let mut callers: Vec<_> = iter::repeat_with(call).take(400).collect();
+    assert!(callers[100].is_closed());
+    assert!(ensemble[0].process().descriptors() <= before + 256 + 64, "one turn accepts a few more");
+    ensemble[0].connect().ok(request::sync());
+    assert_unharmed(&ensemble[0], SMALL_MIB);
+}
