@@ -19,6 +19,7 @@ use anyhow::{Result, ensure};
 use loads::{LOADS, Load};
 use support::request::{self, Record};
 use support::server::{Server, standalone};
+use support::wire::Wire;
 use trial::{Pace, variable};
 
 const STALL_MAX: Duration = Duration::from_millis(100);
@@ -94,9 +95,8 @@ fn measure(load: &Load, count: usize) -> Cost {
 /// Runs `work` while one other client reads and one writes, and gives the longest wait of each.
 fn with_probes<T>(server: &Server, work: impl FnOnce() -> T) -> (T, [Duration; 2]) {
     let is_done = AtomicBool::new(false);
-    let probe = |request: Record| {
-        let (mut wire, mut pace, mut longest) =
-            (loads::connect(server), Pace::per_second(100.0), Duration::ZERO);
+    let probe = |(mut wire, request): (Wire, Record)| {
+        let (mut pace, mut longest) = (Pace::per_second(100.0), Duration::ZERO);
         while !is_done.load(SeqCst) {
             pace.wait();
             let sent = Instant::now();
@@ -107,7 +107,8 @@ fn with_probes<T>(server: &Server, work: impl FnOnce() -> T) -> (T, [Duration; 2
     };
     thread::scope(|scope| {
         let requests = [request::get("/probe", false), request::set("/probe", "")];
-        let probes = requests.map(|request| scope.spawn(|| probe(request)));
+        let connected = requests.map(|request| (loads::connect(server), request));
+        let probes = connected.map(|client| scope.spawn(|| probe(client)));
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         is_done.store(true, SeqCst);
         (outcome.expect("the load failed"), probes.map(|probe| probe.join().expect("a probe failed")))
