@@ -1,9 +1,12 @@
 //! `rookery bench`: a load tool for any server that speaks ZooKeeper's protocol.
 //!
-//! The flags make a `plan`. A `workspace` of nodes is created, the `load` runs on it, the workspace is
-//! deleted, and the `tally` becomes a `report`. Knows nothing about: the server's insides.
+//! The flags make a `plan`. A `workspace` of nodes is created, a `workload` runs on it through the client
+//! `library` or `direct` connections, the workspace is deleted, and the `tally` becomes a `report`.
+//!
+//! Knows nothing about: the server's insides.
 
-mod load;
+mod direct;
+mod library;
 mod plan;
 mod report;
 mod tally;
@@ -19,7 +22,7 @@ use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use super::remote::Target;
+use super::remote::{Target, client_properties};
 use super::{Command, Outcome};
 use crate::client::Client;
 use plan::Plan;
@@ -41,13 +44,25 @@ fn run(args: &[String]) -> Outcome {
     Plan::declare(&mut flags);
     flags.optflag("", "json", "print the results as JSON");
     let flags = COMMAND.parse(flags, args)?;
-    let target = Target::new(&flags).map_err(super::Failure::usage)?;
+    let mut target = Target::new(&flags).map_err(super::Failure::usage)?;
     let plan = Plan::new(&flags).map_err(|error| COMMAND.misuse(error))?;
+    if plan.is_direct && target.has_chroot() {
+        return Err(COMMAND.misuse("direct connections take no chroot: give it as -path"));
+    }
+    if plan.has_digest_acl {
+        target.options = target.options.auth(workspace::DIGEST_SCHEME, workspace::CREDENTIALS);
+    }
     super::server::raise_descriptor_limit();
     let stop = stop_on_signal()?;
-    let clients = connect(&target, plan.connections, &stop)?;
+    let clients = connect(&target, if plan.is_direct { 1 } else { plan.connections }, &stop)?;
     let workspace = Arc::new(Workspace::claim(&clients[0], &plan)?);
-    let measured = workspace.fill(&clients, &stop).map(|()| load::run(&plan, &workspace, &clients, &stop));
+    let measured = workspace.fill(&plan, &clients, &stop).and_then(|()| {
+        if !plan.is_direct {
+            return Ok(library::run(&plan, &workspace, &clients, &stop));
+        }
+        let properties = client_properties(flags.opt_str("client-configuration").as_deref())?;
+        direct::run(&plan, &workspace, direct::Route::find(&target, &properties)?, &stop)
+    });
     drop(clients);
     // Printed first: a clean-up can take a while, or fail.
     let printed = measured.and_then(|measured| {

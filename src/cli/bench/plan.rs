@@ -11,6 +11,7 @@ use getopts::{Matches, Options};
 use crate::protocol::path;
 
 pub const DEPTH_MAX: usize = 1 << 16;
+const KEYS_MAX: usize = 100_000_000;
 const SECONDS_MAX: f64 = 1e8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,11 +23,18 @@ pub enum Operation {
     Multi,
     Create,
     Delete,
+    Ephemeral,
+    Lock,
+    Session,
+    Watch,
+    Recursive,
 }
 
 impl Operation {
-    pub const ALL: [Self; 7] =
-        [Self::Get, Self::Exists, Self::List, Self::Set, Self::Multi, Self::Create, Self::Delete];
+    pub const ALL: [Self; 12] = {
+        use Operation::*;
+        [Get, Exists, List, Set, Multi, Create, Delete, Ephemeral, Lock, Session, Watch, Recursive]
+    };
 
     pub fn name(self) -> &'static str {
         match self {
@@ -37,7 +45,21 @@ impl Operation {
             Self::Multi => "multi",
             Self::Create => "create",
             Self::Delete => "delete",
+            Self::Ephemeral => "ephemeral",
+            Self::Lock => "lock",
+            Self::Session => "session",
+            Self::Watch => "watch",
+            Self::Recursive => "recursive",
         }
+    }
+
+    /// Whether it takes several steps. Such an operation runs alone, in a closed loop, on direct connections.
+    fn is_compound(self) -> bool {
+        matches!(self, Self::Lock | Self::Session | Self::Watch | Self::Recursive)
+    }
+
+    pub fn creates_nodes(self) -> bool {
+        matches!(self, Self::Create | Self::Delete | Self::Ephemeral | Self::Lock | Self::Session)
     }
 
     fn names() -> String {
@@ -60,6 +82,13 @@ pub struct Plan {
     pub pace: Pace,
     pub value_bytes: usize,
     pub keys: usize,
+    pub keys_per_folder: usize,
+    /// Nodes on the way from the workspace's root to a key.
+    pub levels: usize,
+    pub has_digest_acl: bool,
+    pub is_direct: bool,
+    /// The name of a workspace that outlives the run.
+    pub kept_name: Option<String>,
     pub warmup: Duration,
     pub duration: Duration,
     pub parent: String,
@@ -73,6 +102,11 @@ impl Plan {
         flags.optopt("", "rate", "instead, send this many requests a second in all", "N");
         flags.optopt("", "size", "bytes in a value (100)", "N");
         flags.optopt("", "keys", "nodes to spread the load over (1000)", "N");
+        flags.optopt("", "width", "keys to a parent (1000)", "N");
+        flags.optopt("", "levels", "nodes above each key (1)", "N");
+        flags.optflag("", "digest", "guard the nodes with a digest ACL");
+        flags.optflag("", "direct", "drive all connections from one thread, without the client library");
+        flags.optopt("", "keep", "leave the keys in a node of this name, or use those left there", "NAME");
         flags.optopt("", "warmup", "time to run before measuring (1)", "SECONDS");
         flags.optopt("", "duration", "time to measure (10)", "SECONDS");
         flags.optopt("", "path", "the node under which to work (/)", "PATH");
@@ -85,12 +119,34 @@ impl Plan {
         ensure!(depth.is_none() || rate.is_none(), "give -depth or -rate, not both");
         let parent = flags.opt_str("path").unwrap_or(path::ROOT.into());
         ensure!(path::is_valid(&parent), "-path {parent:?} is not a valid path");
+        let kept_name = flags.opt_str("keep");
+        let is_name =
+            |name: &String| !name.is_empty() && !name.contains('/') && path::is_valid(&format!("/{name}"));
+        ensure!(kept_name.iter().all(is_name), "-keep takes a node's name, with no slash");
+        let mix = parse_mix(flags.opt_str("mix").as_deref().unwrap_or("get=9,set=1"))?;
+        let connections = number(flags, "connections", 1..=10_000)?.unwrap_or(4);
+        let compound = mix.iter().map(|&(operation, _)| operation).find(|operation| operation.is_compound());
+        let mut usual_depth = 64;
+        if let Some(operation) = compound {
+            let (name, has_watchers) = (operation.name(), !operation.creates_nodes());
+            ensure!(mix.len() == 1 && rate.is_none(), "{name} runs with no other operation and no -rate");
+            ensure!(connections > 1 || !has_watchers, "{name} needs 2 connections or more");
+            if operation != Operation::Recursive {
+                usual_depth = 1;
+                ensure!(depth.is_none_or(|depth| depth == 1), "{name} runs only at -depth 1");
+            }
+        }
         Ok(Self {
-            mix: parse_mix(flags.opt_str("mix").as_deref().unwrap_or("get=9,set=1"))?,
-            connections: number(flags, "connections", 1..=10_000)?.unwrap_or(4),
-            pace: rate.map_or(Pace::Depth(depth.unwrap_or(64)), Pace::Rate),
+            mix,
+            connections,
+            pace: rate.map_or(Pace::Depth(depth.unwrap_or(usual_depth)), Pace::Rate),
+            keys_per_folder: number(flags, "width", 1..=KEYS_MAX)?.unwrap_or(1000),
+            levels: number(flags, "levels", 1..=1000)?.unwrap_or(1),
+            has_digest_acl: flags.opt_present("digest"),
+            is_direct: flags.opt_present("direct") || compound.is_some(),
+            kept_name,
             value_bytes: number(flags, "size", 0..=256 << 20)?.unwrap_or(100),
-            keys: number(flags, "keys", 1..=10_000_000)?.unwrap_or(1000),
+            keys: number(flags, "keys", 1..=KEYS_MAX)?.unwrap_or(1000),
             warmup: Duration::from_secs_f64(number(flags, "warmup", 0.0..=SECONDS_MAX)?.unwrap_or(1.0)),
             duration: Duration::from_secs_f64(
                 number(flags, "duration", 0.001..=SECONDS_MAX)?.unwrap_or(10.0),

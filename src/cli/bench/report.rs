@@ -1,12 +1,13 @@
 //! The results, as a table or as JSON.
 
 use std::fmt::Write as _;
+use std::time::UNIX_EPOCH;
 
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
 
-use super::load::Measured;
 use super::plan::{Pace, Plan};
+use super::tally::Measured;
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
@@ -20,7 +21,7 @@ pub struct Report<'a> {
 impl Report<'_> {
     pub fn table(&self) -> String {
         let Plan { connections, value_bytes, keys, .. } = self.plan;
-        let Measured { tally, elapsed, unsent } = self.measured;
+        let Measured { tally, elapsed, unsent, .. } = self.measured;
         let pace = match self.plan.pace {
             Pace::Depth(depth) => format!("{depth} deep"),
             Pace::Rate(rate) => format!("at {rate} requests/s"),
@@ -48,7 +49,7 @@ impl Report<'_> {
     }
 
     pub fn json(&self) -> Value {
-        let Measured { tally, elapsed, unsent } = self.measured;
+        let Measured { tally, began, elapsed, unsent } = self.measured;
         let (depth, rate) = match self.plan.pace {
             Pace::Depth(depth) => (Some(depth), None),
             Pace::Rate(rate) => (None, Some(rate)),
@@ -63,6 +64,7 @@ impl Report<'_> {
         json!({
             "server": self.hosts, "connections": self.plan.connections, "depth": depth, "rate": rate,
             "size": self.plan.value_bytes, "keys": self.plan.keys, "seconds": elapsed.as_secs_f64(),
+            "began": began.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
             "total": row(&tally.total()),
             "operations": Value::from_iter(tally.by_operation().map(|(name, latencies)| (name, row(latencies)))),
             "errors": Value::from_iter(errors),

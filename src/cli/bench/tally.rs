@@ -1,14 +1,32 @@
 //! The counts and latencies of one connection, or of all.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use hdrhistogram::Histogram;
 
 use super::plan::Operation;
+use crate::client;
 
 /// Within 1%, in about 30 KB for each operation of each connection.
 const SIGNIFICANT_DIGITS: u8 = 2;
+
+pub struct Measured {
+    pub tally: Tally,
+    /// The end of the warm-up.
+    pub began: SystemTime,
+    /// From then until the last reply.
+    pub elapsed: Duration,
+    /// Requests that were due, but that a fixed rate never got to.
+    pub unsent: u64,
+}
+
+impl Measured {
+    pub fn until_now(began: Instant, tally: Tally, unsent: u64) -> Self {
+        let elapsed = began.elapsed();
+        Self { tally, began: SystemTime::now() - elapsed, elapsed, unsent }
+    }
+}
 
 pub struct Tally {
     /// Of the right replies, indexed by operation.
@@ -32,11 +50,22 @@ impl Default for Tally {
 }
 
 impl Tally {
-    pub fn record(&mut self, operation: Operation, latency: Duration) {
-        self.latencies_ns[operation as usize] += latency.as_nanos() as u64;
-    }
-
-    pub fn record_error(&mut self, operation: Operation, reason: String) {
+    /// There is no `latency` during the warm-up, when only failures count.
+    pub fn record(
+        &mut self,
+        operation: Operation,
+        is_right: &client::Result<bool>,
+        latency: Option<Duration>,
+    ) {
+        let reason = match (is_right, latency) {
+            (Ok(true), Some(latency)) => {
+                self.latencies_ns[operation as usize] += latency.as_nanos() as u64;
+                return;
+            }
+            (Ok(true), None) => return,
+            (Ok(false), _) => "wrong reply".into(),
+            (Err(error), _) => error.to_string(),
+        };
         *self.errors.entry((operation.name(), reason)).or_default() += 1;
     }
 

@@ -1,4 +1,4 @@
-//! When requests are sent, and how they are timed.
+//! The load as an application would make it: through the client library, with two threads to a connection.
 //!
 //! In a closed loop each reply's callback sends the next request, so no thread is woken for it. At a fixed
 //! rate one thread sends to a schedule, and latency runs from the time when a request was due: a server
@@ -13,21 +13,13 @@ use crossbeam_channel::{Sender, unbounded};
 use parking_lot::Mutex;
 
 use super::plan::{Operation, Pace, Plan};
-use super::tally::Tally;
-use super::workload::{Listener, Workload};
+use super::tally::{Measured, Tally};
+use super::workload::{Answer, Choice, SETS_PER_MULTI, Workload};
 use super::workspace::Workspace;
-use crate::client::{self, Client};
+use crate::client::{self, Client, Op, OpResult};
 
 /// How soon a slow schedule notices a signal.
 const NAP_MAX: Duration = Duration::from_millis(50);
-
-pub struct Measured {
-    pub tally: Tally,
-    /// From the end of the warm-up until the last reply.
-    pub elapsed: Duration,
-    /// Requests that were due, but that a fixed rate never got to.
-    pub unsent: u64,
-}
 
 /// Lives until its last request is answered, and then hands in its tally.
 struct Connection {
@@ -45,6 +37,7 @@ struct Connection {
 
 struct Request {
     connection: Arc<Connection>,
+    choice: Choice,
     due: Instant,
 }
 
@@ -55,7 +48,7 @@ pub fn run(plan: &Plan, workspace: &Arc<Workspace>, clients: &[Client], stop: &A
     let connection = |(number, client): (usize, &Client)| Connection {
         client: client.clone(),
         workspace: workspace.clone(),
-        workload: Workload::new(client.clone(), number, workspace.clone(), &plan.mix).into(),
+        workload: Workload::new(number, workspace.clone(), &plan.mix).into(),
         tally: Mutex::default(),
         measure_from,
         loop_until: matches!(plan.pace, Pace::Depth(_)).then_some(end),
@@ -75,7 +68,7 @@ pub fn run(plan: &Plan, workspace: &Arc<Workspace>, clients: &[Client], stop: &A
     drop((connections, finished));
     let mut tally = Tally::default();
     tallies.iter().for_each(|one| tally.add(&one));
-    Measured { tally, elapsed: measure_from.elapsed(), unsent }
+    Measured::until_now(measure_from, tally, unsent)
 }
 
 /// Gives the number of requests that were still due at the end.
@@ -105,7 +98,39 @@ fn keep_schedule(
 
 impl Connection {
     fn send(self: &Arc<Self>, due: Instant) {
-        self.workload.lock().send_next(Request { connection: self.clone(), due });
+        let (client, mut workload) = (&self.client, self.workload.lock());
+        let choice = workload.choose();
+        let request = Request { connection: self.clone(), choice, due };
+        let (path, value) = (workload.path(), workload.value());
+        match choice.operation {
+            Operation::Get => client.get(path).then(|reply| match reply {
+                Ok((data, stat)) => request.replied(Ok(Answer::Data(&data, stat))),
+                Err(error) => request.replied(Err(error)),
+            }),
+            Operation::Exists => client.exists(path).then(|reply| {
+                request.replied(reply.map(|stat| stat.map_or(Answer::Nothing, Answer::Stat)));
+            }),
+            Operation::List => {
+                client
+                    .children(path)
+                    .then(|reply| request.replied(reply.map(|all| Answer::Count(all.len()))));
+            }
+            Operation::Set => {
+                client.set(path, value, None).then(|reply| request.replied(reply.map(Answer::Stat)));
+            }
+            Operation::Multi => client.multi([Op::set(path, value, None); SETS_PER_MULTI]).then(|reply| {
+                let is_set = |result: &&OpResult| matches!(result, OpResult::Set(_));
+                request.replied(reply.map(|all| Answer::Count(all.iter().filter(is_set).count())));
+            }),
+            Operation::Delete => {
+                client.delete(path, None).then(|reply| request.replied(reply.map(|()| Answer::Nothing)));
+            }
+            creation => {
+                let options = self.workspace.create_options(creation == Operation::Ephemeral);
+                let call = client.create(path, value, options);
+                call.then(|reply| request.replied(reply.map(|(_, stat)| Answer::Stat(stat))));
+            }
+        }
     }
 }
 
@@ -115,19 +140,12 @@ impl Drop for Connection {
     }
 }
 
-impl Listener for Request {
-    fn workspace(&self) -> &Workspace {
-        &self.connection.workspace
-    }
-
-    fn replied(self, operation: Operation, is_right: client::Result<bool>) {
+impl Request {
+    fn replied(self, answer: client::Result<Answer>) {
         let (connection, now) = (self.connection, Instant::now());
-        match &is_right {
-            Ok(true) if now < connection.measure_from => {}
-            Ok(true) => connection.tally.lock().record(operation, now - self.due),
-            Ok(false) => connection.tally.lock().record_error(operation, "wrong reply".into()),
-            Err(error) => connection.tally.lock().record_error(operation, error.to_string()),
-        }
+        let is_right = answer.map(|answer| self.choice.is_answered_by(answer, &connection.workspace));
+        let latency = (now >= connection.measure_from).then(|| now - self.due);
+        connection.tally.lock().record(self.choice.operation, &is_right, latency);
         let has_ended = is_right.is_err() && connection.client.state().is_final();
         if connection.loop_until.is_some_and(|end| now < end)
             && !has_ended
