@@ -53,6 +53,7 @@ class Server:
         self.log = home / "server.log"
         self.settings = {**DEFAULTS, "dataDir": self.data, **settings}
         self.jvm_flags = [f"-D{name}={value}" for name, value in jvm_flags.items()]
+        self.java = JAVA
         self.port = int(str(self.settings["clientPort"]))
         self.address = f"{HOST}:{self.port}"
         self.process: subprocess.Popen[bytes] | None = None
@@ -62,7 +63,7 @@ class Server:
         self.config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         command = [str(ROOKERY), "server"]
         if self.kind == "zookeeper":
-            command = [*JAVA, *self.jvm_flags, "org.apache.zookeeper.server.quorum.QuorumPeerMain"]
+            command = [*self.java, *self.jvm_flags, "org.apache.zookeeper.server.quorum.QuorumPeerMain"]
         env = {**os.environ, "SERVER_JVMFLAGS": " ".join(self.jvm_flags), "JVMFLAGS": ""}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen([*command, self.config], stdout=log, stderr=log, env=env)
