@@ -6,8 +6,10 @@ ROOKERY ?= $(RELEASE)
 export ROOKERY
 
 VENV := target/venv
+BENCH ?= headline
+PREFIX ?= /usr/local
 
-.PHONY: help build run start ensemble stop status logs test smoke interop lint reference $(RELEASE)
+.PHONY: help build run start ensemble stop status logs test smoke interop bench install dist lint reference $(RELEASE)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -65,6 +67,16 @@ scale: $(ROOKERY) ## Measure 10 million nodes, 15,000 connections and 5 million 
 
 fuzz: ## Fuzz each parser (DURATION=seconds for each JOBS=N ONLY=names)
 	tests/fuzz/run.sh
+
+bench: $(ROOKERY) ## Compare with Debian's ZooKeeper (BENCH=headline, wide or --help)
+	scripts/install-packages.sh default-jdk-headless zookeeper openssl >&2
+	@PYTHONPATH=tests/interop python3 tests/bench/compare.py $(BENCH)
+
+install: $(ROOKERY) ## Install under PREFIX (/usr/local), within DESTDIR if that is set
+	scripts/install.sh "$(PREFIX)" "$(DESTDIR)"
+
+dist: $(ROOKERY) ## Build a tarball and a .deb in target/dist
+	scripts/dist.sh target/dist
 
 lint: $(VENV)/installed ## Check the Rust, shell and Python code
 	cargo fmt --check
