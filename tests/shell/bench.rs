@@ -21,6 +21,7 @@ impl Endless {
         let site = Site::new();
         let words = format!("--json -keys 1 -connections 1 -warmup 0 -duration 600 {flags}");
         let bench = Running::start(&mut site.command("bench", &words));
+        site.client.add_auth("digest", "bench:bench").wait().unwrap();
         let root = wait_for("the load's root", || {
             site.client.children("/").wait().unwrap().into_iter().find(|name| name != "zookeeper")
         });
@@ -52,14 +53,19 @@ fn assert_clean(site: &Site) {
 
 #[test]
 fn every_operation_is_counted_and_nothing_is_left() {
-    let endless = Endless::start("-mix get,exists,list,set,multi,create,delete -size 3");
+    ["", "-direct", "-digest", "-direct -digest"].into_iter().for_each(every_operation);
+}
+
+fn every_operation(flags: &str) {
+    let endless =
+        Endless::start(&format!("-mix get,exists,list,set,multi,create,delete,ephemeral -size 3 {flags}"));
     endless.await_sets(2000);
     let report = endless.interrupt();
     let operations = report["operations"].as_object().unwrap();
     let sum: u64 = operations.values().map(|row| row["requests"].as_u64().unwrap()).sum();
     assert_eq!(
         (operations.len(), &report["total"]["requests"], &report["errors"]),
-        (7, &json!(sum), &json!([]))
+        (8, &json!(sum), &json!([]))
     );
 }
 
@@ -75,7 +81,11 @@ fn a_run_ends_by_itself_with_a_table() {
 
 #[test]
 fn latency_at_a_fixed_rate_runs_from_when_a_request_was_due() {
-    let endless = Endless::start("-mix set -rate 1000");
+    ["", "-direct"].into_iter().for_each(latency_at_a_fixed_rate);
+}
+
+fn latency_at_a_fixed_rate(flags: &str) {
+    let endless = Endless::start(&format!("-mix set -rate 1000 {flags}"));
     // Hundreds of requests fall due while the tool stands still, and each is then answered quickly.
     endless.signal(Signal::STOP);
     thread::sleep(Duration::from_millis(600));
@@ -87,7 +97,11 @@ fn latency_at_a_fixed_rate_runs_from_when_a_request_was_due() {
 
 #[test]
 fn wrong_replies_are_reported() {
-    let endless = Endless::start("-mix get=100,set -depth 8");
+    ["", "-direct"].into_iter().for_each(wrong_replies);
+}
+
+fn wrong_replies(flags: &str) {
+    let endless = Endless::start(&format!("-mix get=100,set -depth 8 {flags}"));
     // Of the right length, so that only the bytes tell. Nearly always a get comes before the next set.
     for _ in 0..20 {
         let version = endless.site.client.set(&endless.key, &[b'x'; 100], None).wait().unwrap().version;
@@ -108,6 +122,33 @@ fn failed_requests_are_reported_and_fail_the_run() {
 }
 
 #[test]
+fn operations_of_several_steps_end_and_leave_nothing() {
+    let site = Site::new();
+    for name in ["lock", "session", "watch", "recursive"] {
+        let flags = format!("--json -warmup 0 -duration 0.2 -keys 10 -connections 5 -mix {name}");
+        let report = Running::start(&mut site.command("bench", &flags)).finish().ok().json().remove(0);
+        assert!(report["operations"][name]["requests"].as_u64().unwrap() > 0, "{report}");
+        assert_clean(&site);
+    }
+}
+
+#[test]
+fn a_kept_tree_has_its_shape_and_grows() {
+    let site = Site::new();
+    let run = |flags: &str| {
+        let words = format!("-warmup 0 -duration 0.05 -mix get,list,create -width 4 -levels 3 {flags}");
+        Running::start(&mut site.command("bench", &words)).finish()
+    };
+    for (keys, nodes) in [(6, 6 + 2 * 3), (9, 9 + 3 * 3), (5, 9 + 3 * 3)] {
+        run(&format!("-keep kept -keys {keys}")).ok();
+        assert_eq!(site.client.count_descendants("/kept").wait().unwrap(), nodes);
+    }
+    assert_eq!(site.client.children("/kept/2/level/level").wait().unwrap(), ["8"]);
+    run("-keep kept -size 1").fails(1, "was not made by");
+    run("-keep zookeeper").fails(1, "/zookeeper");
+}
+
+#[test]
 fn bad_flags_are_refused() {
     let site = Site::new();
     for (flags, complaint) in [
@@ -116,6 +157,10 @@ fn bad_flags_are_refused() {
         ("-duration NaN", "-duration takes a number"),
         ("-connections 0", "-connections takes a number from 1"),
         ("-depth 1 -rate 1", "not both"),
+        ("-mix lock,get", "no other operation"),
+        ("-mix session -depth 2", "only at -depth 1"),
+        ("-mix watch -connections 1", "2 connections"),
+        ("-keep a/b", "no slash"),
     ] {
         Running::start(&mut site.command("bench", flags)).finish().fails(2, complaint);
     }
