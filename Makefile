@@ -76,13 +76,14 @@ install: $(ROOKERY) ## Install under PREFIX (/usr/local), within DESTDIR if that
 	scripts/install.sh "$(PREFIX)" "$(DESTDIR)"
 
 dist: $(ROOKERY) ## Build a tarball and a .deb in target/dist
+	scripts/install-packages.sh dpkg-dev
 	scripts/dist.sh target/dist
 
 lint: $(VENV)/installed ## Check the Rust, shell and Python code
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
-	shellcheck --external-sources .ci/run scripts/*.sh tests/fuzz/*.sh
+	shellcheck --external-sources .ci/run scripts/*.sh scripts/deb/* tests/fuzz/*.sh
 	$(VENV)/bin/ruff format --check scripts tests
 	$(VENV)/bin/ruff check scripts tests
 	$(VENV)/bin/mypy $$(find scripts tests -name '*.py')

@@ -40,7 +40,7 @@ def clients(rig: Rig) -> None:
 
 
 def shell(rig: Rig) -> None:
-    server, nodes = rig.plain.ours, rig.effort.count(20_000)
+    server, nodes = rig.plain.ours, rig.effort.count(10_000)
     cases = {
         "`get`": "get /shell/0/0",
         f"`ls -R`, {nodes:,} nodes": "ls -R /shell",
