@@ -98,7 +98,9 @@ def scale(rig: Rig) -> None:
 
 
 def tls(rig: Rig) -> None:
-    key, certificate, store, client = (rig.home / f"tls.{end}" for end in ("key", "crt", "pem", "properties"))
+    # ZooKeeper tells a store's format by the end of its name.
+    key, certificate, store = (rig.home / f"{name}.pem" for name in ("key", "certificate", "store"))
+    client = rig.home / "tls.properties"
     subject = f"-subj /CN={HOST} -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:FALSE"
     request = f"openssl req -x509 -newkey rsa:2048 -nodes {subject}".split()
     subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, stderr=subprocess.DEVNULL)

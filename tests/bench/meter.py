@@ -2,6 +2,8 @@
 
 import json
 import re
+import select
+import socket
 import subprocess
 import time
 from bisect import bisect
@@ -10,9 +12,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from servers import ROOKERY, Server
+from servers import HOST, ROOKERY, Server
 
 SAMPLE_SECONDS = 0.05
+PROBE_SECONDS, PROBES_MAX = 0.05, 20
 # One reading: the Unix time, the server's CPU seconds and the load tool's.
 Sample = tuple[float, float, float]
 
@@ -120,15 +123,29 @@ def time_start(server: Server, nodes: int) -> float:
     """Seconds until the server serves. It must then have that many nodes."""
     began = time.monotonic()
     server.spawn()
-    while True:
-        # ZooKeeper may never answer a connection made while it starts, so each is soon given up.
-        with suppress(OSError):
-            if "Mode: " in server.four_letter("srvr", timeout=0.1):
-                break
+    probes: list[socket.socket] = []
+    while not _reports_mode(server, probes):
         if server.process is None or server.process.poll() is not None or time.monotonic() > began + 300:
             raise RuntimeError(f"{server.kind} did not start:\n{server.log.read_text()[-2000:]}")
         time.sleep(0.005)
     seconds = time.monotonic() - began
+    for probe in probes:
+        probe.close()
     if (count := node_count(server)) < nodes:
         raise RuntimeError(f"{server.kind} serves with {count} of {nodes} nodes")
     return seconds
+
+
+def _reports_mode(server: Server, probes: list[socket.socket]) -> bool:
+    """Asks once more, and still listens for earlier answers: ZooKeeper may give them late or never."""
+    with suppress(OSError):
+        probes.append(socket.create_connection((HOST, server.port), PROBE_SECONDS))
+        probes[-1].sendall(b"srvr")
+    if len(probes) > PROBES_MAX:
+        probes.pop(0).close()
+    for probe in select.select(probes, [], [], PROBE_SECONDS if probes else 0)[0]:
+        probes.remove(probe)
+        with probe, suppress(OSError):
+            if "Mode: " in probe.makefile().read():
+                return True
+    return False
