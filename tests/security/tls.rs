@@ -71,6 +71,7 @@ fn a_refusal_is_logged_with_its_cause() {
         let line = site.logged("disconnected: its TLS handshake failed");
         assert!(line.contains(cause), "{line:?} lacks {cause:?}");
         assert_eq!(client.session_id(), 0);
+        assert!(site.server.metric("unsuccessful_handshake") > 0);
     }
     let site = started("");
     let _plain = options().start(&site.secure_address()).unwrap();

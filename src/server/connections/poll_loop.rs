@@ -158,6 +158,7 @@ impl PollLoop {
                     .metrics
                     .sessionless_connections_expired
                     .add((reason == CloseReason::HandshakeTimedOut).into());
+                shared.metrics.unsuccessful_handshake.add((reason == CloseReason::TlsFailed).into());
                 shared.gate.leave(peer.ip());
                 connections.report_close(peer, None, reason, Some(&error.to_string()));
             }

@@ -94,7 +94,8 @@ metrics! {
         stale_replies, throttled_ops, request_throttle_wait_count, large_requests_rejected, auth_failed_count,
         digest_mismatches_count, fsync_threshold_exceed_count, snapshot_error_count, looking_count, snap_count,
         proposal_count, commit_count, slow_requests, stage_stalls, snapshot_rate_limited_count,
-        restore_rate_limited_count, restore_error_count, non_mtls_local_conn_count, non_mtls_remote_conn_count;
+        restore_rate_limited_count, restore_error_count, non_mtls_local_conn_count, non_mtls_remote_conn_count,
+        unsuccessful_handshake;
     timers: fsynctime, snapshottime, dbinittime, election_time, jvm_pause_time_ms;
 }
 
