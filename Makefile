@@ -45,7 +45,8 @@ smoke: $(ROOKERY) ## Drive a real server from the shell
 
 interop: $(ROOKERY) $(VENV)/installed ## Install kazoo and the Java client, and drive Rookery with them
 	scripts/install-packages.sh default-jdk-headless libzookeeper-java libcurator-recipes-java \
-		krb5-kdc krb5-admin-server krb5-user openssl
+		krb5-kdc krb5-admin-server krb5-user openssl libjetty9-java libjackson2-databind-java prometheus \
+		chromium chromium-driver
 	$(VENV)/bin/pytest tests/interop $(PYTEST_FLAGS)
 	cargo test --locked --lib -- --ignored net::
 	CLIENT_TEST_SERVER=zookeeper cargo test --locked --test client -- --include-ignored
