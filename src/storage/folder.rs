@@ -150,12 +150,6 @@ impl Folder {
         let path = self.path_of(name);
         if_present(context(self.disk.remove(&path), "remove", &path)).map(drop)
     }
-
-    /// The size of Rookery's files here, without those set aside.
-    pub fn used_bytes(&self) -> Result<u64> {
-        let files = self.names()?.into_iter().filter(|name| name.0 != Kind::Aside);
-        files.map(|name| Ok(if_present(self.info(name))?.map_or(0, |info| info.bytes))).sum()
-    }
 }
 
 pub struct File {

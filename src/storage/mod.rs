@@ -37,7 +37,7 @@ pub use self::seed::{
     zxid_by_clock,
 };
 pub use self::snapshot::{Incoming, Outgoing, SnapshotFile, SnapshotMeta, Staged};
-pub use self::store::{Sizes, Store, set_aside};
+pub use self::store::{Store, set_aside};
 
 /// An entry's transactions, for `tree::Entry`. A change of members has them beside Raft's own data.
 pub fn payload(entry: &raft::eraftpb::Entry) -> &[u8] {

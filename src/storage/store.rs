@@ -18,12 +18,6 @@ pub struct Store {
     _locks: [Lock; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sizes {
-    pub data_bytes: u64,
-    pub log_bytes: u64,
-}
-
 impl Store {
     pub(super) fn lock(disk: &Arc<dyn Disk>, folders: &Folders, options: Options) -> Result<Self> {
         let (data, log) = (Folder::under(disk, &folders.data), Folder::under(disk, &folders.log));
@@ -38,11 +32,6 @@ impl Store {
             store.move_aside(number)?;
         }
         Ok(store)
-    }
-
-    /// Lists both folders, so it is not for the Sync thread.
-    pub fn sizes(&self) -> Result<Sizes> {
-        Ok(Sizes { data_bytes: self.data.used_bytes()?, log_bytes: self.log.used_bytes()? })
     }
 
     /// A number that is never 0 and that a client cannot guess.

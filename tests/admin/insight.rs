@@ -53,7 +53,7 @@ fn the_log_names_a_pause_a_slow_stage_and_a_large_reply() {
     wire.all_ok((0..1100).map(|at| create(&format!("/{at:01000}"), "")));
     eventually("a named stage", || {
         wire.all_ok((0..8).map(|_| children("/")));
-        server.log().contains("stage was busy for")
+        server.log().contains("stage accounts for")
     });
     server.await_log("over the 1048575 that a Java client takes");
     server.freeze();

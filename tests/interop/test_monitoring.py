@@ -123,9 +123,9 @@ def test_a_word_has_zookeepers_lines(pair: Pair, word: str) -> None:
 def test_a_command_has_zookeepers_fields(pair: Pair, command: str) -> None:
     ours, theirs = (fetch_json(f"{admin_url(server)}/commands/{command}", SUPER) for server in pair)
     assert (ours["command"], ours["error"]) == (theirs["command"], theirs["error"])
-    if command == "zabstate":
-        # Debian's release is older than the other fields.
-        ours = {key: ours[key] for key in theirs}
+    if command == "icfg":
+        # ZooKeeper's members give null.
+        theirs["initial_configuration"] = theirs["initial_configuration"] or ""
     assert shape(ours) == shape(theirs)
 
 
@@ -187,7 +187,7 @@ def test_prometheus_scrapes_a_known_load(tmp_path: Path, connect: Connect) -> No
         assert {name: query(name) for name in expected} == expected
 
 
-def test_zookeeper_starts_from_a_downloaded_snapshot(tmp_path: Path, connect: Connect) -> None:
+def test_each_server_reads_the_others_snapshot(tmp_path: Path, connect: Connect) -> None:
     with watched("rookery", tmp_path / "rookery", 1, SETTINGS) as cluster:
         client = connect(cluster.hosts)
         client.create("/app", b"data")
@@ -202,6 +202,19 @@ def test_zookeeper_starts_from_a_downloaded_snapshot(tmp_path: Path, connect: Co
         cluster.start()
         client = connect(cluster.hosts)
         assert client.get("/app") == (b"data", stat)
+        client.set("/app", b"changed by ZooKeeper")
+        client.stop()
+        # It writes a snapshot as it starts.
+        cluster.servers[0].stop()
+        cluster.start()
+        newest = max(
+            cluster.servers[0].data.glob("version-2/snapshot.*"), key=lambda it: int(it.suffix[1:], 16)
+        )
+    with watched("rookery", tmp_path / "restored", 1, SETTINGS) as cluster:
+        url = f"{admin_url(cluster.servers[0])}/commands/restore"
+        OPENER.open(urllib.request.Request(url, newest.read_bytes(), SUPER)).close()
+        client = connect(cluster.hosts)
+        assert client.get("/app")[0] == b"changed by ZooKeeper"
         client.stop()
 
 

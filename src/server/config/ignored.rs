@@ -17,7 +17,8 @@ pub const GROUPS: &[(&str, &str)] = &[
         "There is one network layer and one thread for each stage, with no pool or cache to size.",
         "serverCnxnFactory nio.numWorkerThreads nio.directBufferBytes nio.shutdownTimeout \
          netty.advancedFlowControl.enabled commitProcessor.* maxResponseCacheSize maxGetChildrenResponseCacheSize \
-         intBufferStartingSizeBytes enableEagerACLCheck",
+         intBufferStartingSizeBytes enableEagerACLCheck metricsProvider.numWorkerThreads \
+         metricsProvider.maxQueueSize metricsProvider.workerShutdownTimeoutMs",
     ),
     (
         "There is one watch table, which drops a connection's watches when it closes.",

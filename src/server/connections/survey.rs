@@ -81,7 +81,7 @@ pub(super) fn warn_of_slowness(
 ) {
     shared.metrics.slow_requests.add(slow.reads + slow.writes);
     let cause = || match shared.metrics.blame(arrived, now) {
-        Some((stage, held)) => format!("the {stage} stage was busy for {} ms of that", held.as_millis()),
+        Some((stage, held)) => format!("the {stage} stage accounts for {} ms of that", held.as_millis()),
         None if shared.limits().throttles() => {
             "no stage was busy, so look at the throttle stage's limits".into()
         }

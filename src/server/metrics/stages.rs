@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Summary;
 
-/// Turns of at least this length are remembered, to explain slow requests.
+/// Turns that took this long, with the wait for a CPU before them, are remembered, to explain slow requests.
 const LONG_TURN: Duration = Duration::from_millis(1);
 const LONG_TURNS_KEPT: usize = 256;
 
@@ -77,12 +77,14 @@ impl StageMeter {
         });
         turns.work_ns.record(work.as_nanos() as u64, 1);
         turns.batch.record(batch as u64, (batch > 0).into());
-        if work >= LONG_TURN {
+        let wanted_since = oldest_sent.map_or(began, |sent| sent.min(began));
+        if now >= wanted_since + LONG_TURN {
             let mut long_turns = self.long_turns.lock();
+            let start = long_turns.back().map_or(wanted_since, |&(_, ended)| wanted_since.max(ended));
             if long_turns.len() == LONG_TURNS_KEPT {
                 long_turns.pop_front();
             }
-            long_turns.push_back((began, now));
+            long_turns.push_back((start, now));
         }
     }
 

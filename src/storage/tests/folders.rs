@@ -33,7 +33,6 @@ fn real_files_are_private_locked_and_read_back() {
     }
     assert!(matches!(open(&disk, &folders, Options::new(2)), Err(Error::Locked(_))));
     assert!(matches!(set_aside(&disk, &folders), Err(Error::Locked(_))));
-    assert!(log.store().sizes().unwrap().log_bytes > 5 << 20);
     drop(log);
 
     let mode = |path: PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;

@@ -111,6 +111,11 @@ pub fn restore(call: &mut Call) -> Answer {
             Status::TOO_MANY.because("the last restore was less than admin.rateLimiterIntervalInMS ago")
         );
     }
+    // Until then it cannot tell which zxids clients have seen.
+    if shared.applied_index.load(SeqCst) == 0 {
+        let reason = "this server has loaded no data yet; wait, or stop it and use `rookery data restore`";
+        return Err(Status::UNAVAILABLE.because(reason));
+    }
     let tree = Box::new(receive_tree(call).inspect_err(|_| shared.metrics.restore_error_count.add(1))?);
     let (last_zxid, (done, outcome)) = (tree.zxid(), bounded(1));
     call.inspector.reports.send(Report::Restore(Restore { tree, done })).ok();

@@ -103,7 +103,9 @@ pub fn subtrees(call: &mut Call) -> Answer {
         let tree = shared.tree.read();
         let Some(id) = tree.find(&path) else { continue };
         let (children, below) = (tree.child_count(tree.node(id)), tree.descendant_count(tree.node(id)));
-        if below > children && call.caller.may(&shared.config, Permissions::READ, tree.acl(tree.node(id))) {
+        let is_searched =
+            below > children && call.caller.may(&shared.config, Permissions::READ, tree.acl(tree.node(id)));
+        if is_searched {
             let sized = tree
                 .children(id)
                 .take(CHILDREN_SEARCHED_MAX)
@@ -115,7 +117,8 @@ pub fn subtrees(call: &mut Call) -> Answer {
                     .map(|(size, it)| (size, Reverse(tree.path_of(it)))),
             );
         }
-        if path != path::ROOT {
+        // A node with one child that has all the rest would only repeat that child's row.
+        if path != path::ROOT && !(is_searched && children == 1) {
             rows.push(json!({ "path": path, "children": children, "descendants": below }));
         }
     }

@@ -8,7 +8,7 @@ use crate::server::admin::facts::{self, Inspector, wall_ms};
 use crate::server::admin::full_version;
 use crate::server::admin::http::Status;
 use crate::server::admin::words::last_operation;
-use crate::server::config::{Member, Role};
+use crate::server::config::{Address, Member, Role, WILDCARD};
 use crate::server::connections::ConnectionFacts;
 use crate::server::shared::Mode;
 use crate::server::stage::Now;
@@ -203,7 +203,7 @@ pub fn voting_view(call: &mut Call) -> Answer {
         json!({
             "server_addresses": [it.quorum_address().to_string()],
             "election_addresses": [it.election_address().to_string()],
-            "client_address": it.client.as_ref().map(ToString::to_string),
+            "client_address": client_address(call.inspector, &it),
             "learner_type": it.role.to_string(),
         })
     };
@@ -218,13 +218,36 @@ pub fn zabstate(&mut Call { inspector, .. }: &mut Call) -> Answer {
     Ok(json!({
         "myid": me.id,
         "is_leader": leadership.is_mine(),
-        "quorum_address": me.quorum_address().to_string(),
-        "election_address": me.election_address().to_string(),
-        "client_address": me.client.as_ref().map(ToString::to_string),
+        "quorum_address": addresses(&me.quorum_address()),
+        "election_address": addresses(&me.election_address()),
+        "client_address": client_address(inspector, &me),
         "voting": me.role == Role::Participant,
         "last_zxid": format!("{zxid:#x}"),
         "zab_epoch": leadership.term,
         "zab_counter": zxid as u32,
         "zabstate": inspector.peer_state().1,
     }))
+}
+
+fn client_address(inspector: &Inspector, member: &Member) -> String {
+    let config = &inspector.shared.config;
+    let own = config.client_address.as_ref().filter(|_| config.my_id == Some(member.id));
+    member.client.as_ref().or(own).map(ToString::to_string).unwrap_or_default()
+}
+
+/// ZooKeeper's object for a member's several addresses, of which there is always one here.
+fn addresses(address: &Address) -> Value {
+    let text = address.to_string();
+    json!({
+        "empty": false,
+        "one": text,
+        "reachable_address": text,
+        "reachable_or_one": text,
+        "all_addresses": [text],
+        "all_reachable_addresses": [text],
+        "all_reachable_addresses_or_all": [text],
+        "wildcard_addresses": [Address::new(WILDCARD, address.port).to_string()],
+        "all_host_strings": [address.host],
+        "all_ports": [address.port],
+    })
 }

@@ -17,7 +17,8 @@ const FIXED_HEADERS: &str = "Connection: close\r\n\
     Cache-Control: no-store\r\n\
     X-Content-Type-Options: nosniff\r\n\
     Cross-Origin-Resource-Policy: same-origin\r\n\
-    Content-Security-Policy: default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'\r\n";
+    Content-Security-Policy: default-src 'self'; img-src data:; \
+    frame-ancestors 'none'; base-uri 'none'; form-action 'none'\r\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(&'static str);

@@ -1,7 +1,7 @@
 // The status page. Whatever comes from the server goes in as text nodes, never as markup.
 
 const REFRESH_MS = 1000;
-const PLOT_MS = 120_000;
+const PLOT_STEP_MS = 30_000;
 const byId = (id) => document.getElementById(id);
 
 function element(tag, className, ...children) {
@@ -71,13 +71,14 @@ function plot(id, history, columns, label) {
   const power = 10 ** Math.floor(Math.log10(most));
   const top = power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= most);
   const now = history.at(-1)?.[0];
-  const x = (at) => Math.max(left, width - ((now - at) / PLOT_MS) * (width - left));
+  const span = PLOT_STEP_MS * Math.min(4, Math.ceil((now - history[0]?.[0]) / PLOT_STEP_MS) || 1);
+  const x = (at) => Math.max(left, width - ((now - at) / span) * (width - left));
   const y = (value) => height - (value / top) * (height - 6);
   const grid = [0, top / 2, top].flatMap((value) => [
     shape("line", { x1: left, x2: width, y1: y(value), y2: y(value) }),
     shape("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, value ? label(value) : "0"),
   ]);
-  const times = [[left, "start", "2 min ago"], [width, "end", "now"]].map(([x, anchor, text]) =>
+  const times = [[left, "start", `${time(span * 1000)} ago`], [width, "end", "now"]].map(([x, anchor, text]) =>
     shape("text", { x, y: height + 15, "text-anchor": anchor }, text));
   const lines = columns.map((column, index) => {
     const step = (point, at) => {
