@@ -13,7 +13,7 @@ fn a_session_with_very_many_ephemerals_closes_and_every_member_restarts() {
     let mut owner = ensemble[0].connect();
     owner.ok(create("/parent", ""));
     owner.all_ok((0..count).map(|number| ephemeral(&format!("/parent/a-name-of-the-usual-length-{number}"))));
-    let mut other = ensemble[1].greet(Hello::lasting(4000)).unwrap();
+    let mut other = ensemble[1].greet(Hello::lasting(30_000)).unwrap();
     other.ok(ephemeral("/lock"));
     owner.send([close_session()]);
     eventually("all to go at once", || {

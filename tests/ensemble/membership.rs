@@ -162,7 +162,6 @@ fn a_standalone_server_becomes_an_ensemble_with_its_data_and_sessions() {
     let mut wire = alone.connect();
     wire.all_ok([create("/a", "kept"), ephemeral("/lock")]);
     alone.stop();
-    // The empty ones start first and outnumber it.
     let mut ensemble =
         Ensemble::of([Server::new(Kind::Rookery), Server::new(Kind::Rookery), alone]).started();
     eventually("three voters", || voters(&current_text(&ensemble[0], CONFIG)) == 3);

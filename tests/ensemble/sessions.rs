@@ -124,5 +124,10 @@ fn read_only_mode_serves_those_who_allow_it_until_there_is_a_quorum() {
 
     ensemble[1].start();
     assert!(reader.is_closed());
+    assert_eq!(
+        ensemble[0].greet(reader.hello).unwrap().hello.timeout_ms,
+        0,
+        "its session ends with the mode"
+    );
     ensemble[0].greet(writer.hello).unwrap().ok(set_at("/a", "", 0));
 }

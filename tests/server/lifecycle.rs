@@ -71,7 +71,7 @@ fn a_folder_or_a_port_that_is_in_use_is_refused() {
 }
 
 #[test]
-fn files_older_than_a_week_are_purged_down_to_the_snapshots_asked_for() {
+fn old_files_are_purged_down_to_the_snapshots_asked_for() {
     let mut server = standalone("snapSizeLimitInKb=2000");
     let (mut wire, mut writes) = (server.connect(), 0);
     while server.data_files("snapshot").len() < 7 || writes < 34 {

@@ -123,7 +123,7 @@ fn snapshot_with_queue(children_created: i32) -> Vec<u8> {
 
 #[test]
 fn sequence_numbers_keep_rising_past_two_to_the_31st() {
-    let mut server = Server::new(Kind::Rookery);
+    let mut server = Server::new(Kind::Rookery).with("snapSizeLimitInKb=10");
     fs::create_dir(server.path("version-2")).unwrap();
     fs::write(server.path("version-2/snapshot.0"), snapshot_with_queue(i32::MAX)).unwrap();
     let enqueue = |wire: &mut Wire| wire.ok(create_as(1, "/queue/n", "", SEQUENTIAL)).text();
@@ -131,6 +131,8 @@ fn sequence_numbers_keep_rising_past_two_to_the_31st() {
         server.start();
         let mut wire = server.connect();
         assert_eq!([enqueue(&mut wire), enqueue(&mut wire)], expected.map(|it| format!("/queue/n{it}")));
+        wire.ok(set("/", [0; 20_000]));
+        server.await_log("wrote a snapshot");
     }
 }
 

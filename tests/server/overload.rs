@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::support::request::*;
-use crate::support::server::standalone;
+use crate::support::server::{Kind, Server, standalone};
 use crate::support::wire::{CHANGED, Hello, Wire};
 use crate::support::{eventually, wait_for};
 
@@ -99,6 +99,25 @@ fn a_watcher_that_never_reads_is_closed_and_keeps_its_session() {
     writer.all_ok((0..450).map(|_| set(&path, "")));
     server.await_log("it holds buffers that it does not drain");
     assert!(server.greet(deaf.hello).unwrap().has("/lock"));
+}
+
+#[test]
+fn running_out_of_descriptors_neither_spins_nor_kills_the_server() {
+    let mut server = Server::new(Kind::Rookery).with("snapSizeLimitInKb=8192\nnio.numSelectorThreads=1");
+    server.launcher = ["sh", "-c", r#"ulimit -n 100; exec "$@""#, "sh"].map(String::from).into();
+    server.set("nio.sessionlessCnxnTimeout=120000");
+    server.start();
+    let mut wire = server.connect();
+    let crowd: Vec<_> = (0..150).map(|_| Wire::dial(&server.address())).collect();
+    server.await_log("open files");
+    let ticks = server.process().cpu_ticks();
+    thread::sleep(Duration::from_secs(1));
+    assert!(server.process().cpu_ticks() - ticks < 20);
+    // Enough for two new segments of the log, and some snapshots.
+    (0..36).for_each(|_| drop(wire.ok(set("/", vec![0; MEGABYTE]))));
+    server.await_log("wrote a snapshot");
+    drop(crowd);
+    eventually("room", || server.greet(Hello::default()).is_some_and(|mut wire| wire.has("/")));
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn pings_keep_a_session_and_a_frozen_server_blames_nobody() {
     wire.send([ping()]);
     thread::sleep(Duration::from_secs(2));
     server.thaw();
-    eventually("the session's node", || server.connect().has("/lock"));
+    throughout(Duration::from_millis(200), || assert!(server.connect().has("/lock")));
     assert_eq!(server.metric("stale_sessions_expired"), 0);
 }
 

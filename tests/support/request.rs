@@ -102,8 +102,16 @@ pub fn ping() -> Record {
 }
 
 pub fn multi(parts: impl IntoIterator<Item = Record>) -> Record {
+    compound(14, parts)
+}
+
+pub fn multi_read(parts: impl IntoIterator<Item = Record>) -> Record {
+    compound(22, parts)
+}
+
+fn compound(opcode: i32, parts: impl IntoIterator<Item = Record>) -> Record {
     let add = |all: Record, part: Record| all.raw(&part.0[..4]).flag(false).int(-1).raw(&part.0[4..]);
-    parts.into_iter().fold(op(14), add).int(-1).flag(true).int(-1)
+    parts.into_iter().fold(op(opcode), add).int(-1).flag(true).int(-1)
 }
 
 /// Each list is separated by commas, and may be empty.
@@ -127,6 +135,10 @@ pub fn digest_auth(credentials: &str) -> Record {
 
 pub fn restore_data_watches(seen_zxid: i64, paths: &[String]) -> Record {
     op(101).long(seen_zxid).list(paths).int(0).int(0)
+}
+
+pub fn ephemerals(prefix: &str) -> Record {
+    op(103).buffer(prefix)
 }
 
 pub fn count_descendants(path: &str) -> Record {

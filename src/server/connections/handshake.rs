@@ -32,10 +32,9 @@ impl<S: Socket> Connection<S> {
             // A password of another length matches no session.
             session => (session, request.password.try_into().unwrap_or_else(|_| intake.mint_session().1)),
         };
-        let is_local = match is_new_session {
-            true => read_only || (config.local_sessions_enabled && config.is_ensemble()),
-            false => shared.local_sessions.lock().is_claimed_by(session, &password, now),
-        };
+        // A session from read-only mode ends with that mode, or it could never own an ephemeral node.
+        let is_local = (read_only || (config.local_sessions_enabled && config.is_ensemble()))
+            && (is_new_session || shared.local_sessions.lock().is_claimed_by(session, &password, now));
         if !intake.takes_sessions() || (read_only && !(is_local && request.read_only == Some(true))) {
             return Err(CloseReason::NotServing);
         }
