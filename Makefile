@@ -73,7 +73,8 @@ bench: $(ROOKERY) ## Compare with Debian's ZooKeeper (BENCH=headline, wide or --
 	scripts/install-packages.sh default-jdk-headless zookeeper openssl >&2
 	@PYTHONPATH=tests/interop python3 tests/bench/compare.py $(BENCH)
 
-install: $(ROOKERY) ## Install under PREFIX (/usr/local), within DESTDIR if that is set
+# Under sudo it builds nothing: root may have no Rust, and must not come to own ./target.
+install: $(if $(SUDO_USER),,$(ROOKERY)) ## Install under PREFIX (/usr/local), within DESTDIR if that is set
 	scripts/install.sh "$(PREFIX)" "$(DESTDIR)"
 
 dist: $(ROOKERY) ## Build a tarball and a .deb in target/dist
