@@ -57,7 +57,7 @@ fn a_damaged_log_is_refused_by_name_every_time() {
     server.kill();
     let file = server.damage("log", "precious");
     server.refuses_to_start(&format!("{} is damaged", file.display()));
-    server.refuses_to_start("restore dataDir and dataLogDir from a backup");
+    server.refuses_to_start("docs/storage.md");
 }
 
 #[test]

@@ -89,6 +89,18 @@ fn a_client_that_reads_late_holds_little_memory_and_loses_nothing() {
 }
 
 #[test]
+fn clients_that_ask_for_huge_multi_reads_and_never_read_hold_bounded_memory() {
+    let server = standalone("");
+    let mut good = server.connect();
+    good.ok(create("/big", "x".repeat(MEGABYTE)));
+    let mut greedy: Vec<_> = (0..20).map(|_| server.connect()).collect();
+    greedy.iter_mut().for_each(|wire| wire.send([multi_read((0..60).map(|_| get("/big", false)))]));
+    greedy.iter().for_each(|wire| _ = wire.socket().peek(&mut [0]));
+    assert!(good.has("/big"));
+    assert!(server.process().peak_memory_mib() < 500, "{} MiB", server.process().peak_memory_mib());
+}
+
+#[test]
 fn a_watcher_that_never_reads_is_closed_and_keeps_its_session() {
     let server = standalone("nio.numSelectorThreads=8");
     let (mut deaf, mut writer) = (server.connect(), server.connect());
