@@ -139,6 +139,10 @@ impl Tree {
         self.nodes.get(id).expect("ids come from this tree")
     }
 
+    pub fn parent(&self, id: NodeId) -> NodeId {
+        self.node(id).links().parent
+    }
+
     pub fn child_count(&self, node: &Node) -> usize {
         self.child_table(node).map_or(0, Children::len)
     }
@@ -156,7 +160,7 @@ impl Tree {
     }
 
     pub fn path_of(&self, id: NodeId) -> String {
-        let upwards = std::iter::successors(Some(id), |&id| Some(self.node(id).links().parent));
+        let upwards = std::iter::successors(Some(id), |&id| Some(self.parent(id)));
         let names: Vec<_> =
             upwards.take_while(|&id| id != NodeId::ROOT).map(|id| self.node(id).name()).collect();
         if names.is_empty() {

@@ -299,15 +299,8 @@ impl Leader {
     fn close_session(&mut self, tree: &Tree, source: Source) -> Option<()> {
         let session = self.sessions.remove(source.session)?;
         self.record(source, &Txn::CloseSession);
-        let applied = tree
-            .session(source.session)
-            .into_iter()
-            .flat_map(|it| it.ephemerals().map(|id| tree.path_of(id)));
-        for path in applied.chain(session.new_ephemerals.into_iter().map(|(_, path)| path.into())) {
-            if self.overlay.get(tree, &path).is_some_and(|node| node.kind.owner() == Some(source.session)) {
-                self.overlay.delete(tree, &path, self.zxid);
-            }
-        }
+        let new_paths = session.new_ephemerals.into_iter().map(|(_, path)| path);
+        self.overlay.close_session(tree, source.session, new_paths, self.zxid);
         Some(())
     }
 

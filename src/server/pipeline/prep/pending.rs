@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::protocol::path;
-use crate::tree::{AclList, NodeId, NodeKind, Tree};
+use crate::tree::{AclList, NodeId, NodeKind, Session, Tree};
 
 /// The overlay is swept when it has grown by this much, or has doubled.
 const SWEEP_GROWTH_MIN: usize = 2048;
@@ -49,6 +49,8 @@ struct Entry {
 #[derive(Default)]
 pub struct Overlay {
     entries: HashMap<Box<str>, Entry, ahash::RandomState>,
+    /// Sessions whose close is prepared, with its zxid. Their ephemerals are gone without an entry each.
+    closed: HashMap<i64, i64, ahash::RandomState>,
     len_after_sweep: usize,
     /// What a multi has replaced so far, while one is being checked.
     undo: Option<Vec<(Box<str>, Option<Entry>)>>,
@@ -58,7 +60,10 @@ impl Overlay {
     pub fn get(&self, tree: &Tree, path: &str) -> Option<NodeState> {
         match self.entries.get(path) {
             Some(entry) => entry.state.clone(),
-            None => tree.find(path).map(|id| NodeState::of(tree, id)),
+            None => tree
+                .find(path)
+                .map(|id| NodeState::of(tree, id))
+                .filter(|node| node.kind.owner().is_none_or(|owner| !self.closed.contains_key(&owner))),
         }
     }
 
@@ -71,11 +76,43 @@ impl Overlay {
 
     /// Takes away a leaf that exists.
     pub fn delete(&mut self, tree: &Tree, path: &str, zxid: i64) {
-        let parent_path = path::split(path).map_or(path::ROOT, |(parent, _)| parent);
-        let parent =
-            self.get(tree, parent_path).map(|it| NodeState { child_count: it.child_count - 1, ..it });
-        self.set(parent_path, zxid, parent);
+        self.drop_children(tree, path::split(path).map_or(path::ROOT, |(parent, _)| parent), 1, zxid);
         self.set(path, zxid, None);
+    }
+
+    /// Takes away the session's ephemerals: those in the tree, and any at `new_paths`.
+    pub fn close_session(
+        &mut self,
+        tree: &Tree,
+        session: i64,
+        new_paths: impl Iterator<Item = Box<str>>,
+        zxid: i64,
+    ) {
+        let (mut untouched, mut touched) =
+            (HashMap::<_, usize, ahash::RandomState>::default(), Vec::from_iter(new_paths));
+        for id in tree.session(session).into_iter().flat_map(Session::ephemerals) {
+            let path = tree.path_of(id);
+            if self.entries.contains_key(path.as_str()) {
+                touched.push(path.into());
+            } else {
+                *untouched.entry(tree.parent(id)).or_default() += 1;
+            }
+        }
+        self.closed.insert(session, zxid);
+        for (parent, count) in untouched {
+            self.drop_children(tree, &tree.path_of(parent), count, zxid);
+        }
+        for path in touched {
+            if self.get(tree, &path).is_some_and(|node| node.kind.owner() == Some(session)) {
+                self.delete(tree, &path, zxid);
+            }
+        }
+    }
+
+    fn drop_children(&mut self, tree: &Tree, parent_path: &str, count: usize, zxid: i64) {
+        let parent =
+            self.get(tree, parent_path).map(|it| NodeState { child_count: it.child_count - count, ..it });
+        self.set(parent_path, zxid, parent);
     }
 
     pub fn begin_multi(&mut self) {
@@ -99,6 +136,7 @@ impl Overlay {
 
     pub fn retire(&mut self, tree: &Tree) {
         self.entries.retain(|_, entry| entry.zxid > tree.zxid());
+        self.closed.retain(|_, zxid| *zxid > tree.zxid());
         self.len_after_sweep = self.entries.len();
         self.entries.shrink_to(4 * self.len_after_sweep.max(SWEEP_GROWTH_MIN));
     }
