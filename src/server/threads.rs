@@ -19,6 +19,10 @@ use super::metrics::StageMeter;
 use super::stage::{Now, Stage};
 use crate::net::spin;
 
+/// The allocator returns free pages to the system only while it is in use, so a server that fell quiet would keep
+/// a deleted subtree's memory. Each stage asks it to, this long after it has had work.
+const TIDY_DELAY: Duration = Duration::from_secs(5);
+
 pub fn random() -> u64 {
     getrandom::u64().expect("the system has a source of randomness")
 }
@@ -62,12 +66,13 @@ impl<T> StageSender<T> {
 }
 
 pub fn run<S: Stage>(mut stage: S, Inbox { receiver: inbox, meter }: &Inbox<S::Input>) -> Result<()> {
-    let mut was_busy = false;
+    let (mut was_busy, mut tidy_at) = (false, None);
     loop {
         let first = match was_busy.then(|| spin::briefly(|| inbox.try_recv().ok())).flatten() {
             Some(input) => Ok(input),
             None => {
-                stage.deadline().map_or_else(|| Ok(inbox.recv()?), |deadline| inbox.recv_deadline(deadline))
+                let deadline = stage.deadline().into_iter().chain(tidy_at).min();
+                deadline.map_or_else(|| Ok(inbox.recv()?), |deadline| inbox.recv_deadline(deadline))
             }
         };
         if matches!(first, Err(RecvTimeoutError::Disconnected)) {
@@ -86,6 +91,11 @@ pub fn run<S: Stage>(mut stage: S, Inbox { receiver: inbox, meter }: &Inbox<S::I
         }
         stage.end_turn(now)?;
         meter.end_turn(oldest_sent, usize::from(was_busy) + more, Instant::now());
+        if tidy_at.take_if(|due| *due <= now.instant).is_some() {
+            mimalloc::collect(true);
+        } else if was_busy {
+            tidy_at.get_or_insert(now.instant + TIDY_DELAY);
+        }
     }
 }
 

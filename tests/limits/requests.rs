@@ -95,18 +95,18 @@ fn an_acl_expands_to_at_most_4_mib() {
 }
 
 #[test]
-fn a_multi_read_gives_at_most_64_mib() {
+fn a_multi_read_gives_at_most_8_mib() {
     const MULTI_READ: i32 = 22;
     let read = |times| op(MULTI_READ).raw(&request::multi(vec![request::get("/", false); times]).0[4..]);
     let server = start("");
     let mut wire = server.connect();
     // With its header, length and `Stat`, each part is 4 KiB.
     wire.ok(request::set("/", vec![0; 4096 - 9 - 4 - 68]));
-    wire.ok(read(16_384));
-    wire.fails(read(16_385), ErrorCode::MarshallingError);
+    wire.ok(read(2048));
+    wire.fails(read(2049), ErrorCode::MarshallingError);
     wire.ok(request::set("/", vec![0; 1_000_000]));
     wire.fails(read(50_000), ErrorCode::MarshallingError);
-    assert_unharmed(&server, 512);
+    assert_unharmed(&server, SMALL_MIB);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use support::server::Server;
 use support::trees;
 use trial::{eventually, variable};
 
-/// By default a week of log is kept, which no soak would see level off.
+/// Without `snapRetainCount` up to 1 GiB of log is kept, which a short soak would not see level off.
 const SETTINGS: &str = "autopurge.snapRetainCount=3\nsnapCount=10000\nsnapSizeLimitInKb=8192\n\
                         znode.container.checkIntervalMs=500\nznode.container.maxPerMinute=1000000";
 const MIB: u64 = 1 << 20;
