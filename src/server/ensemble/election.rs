@@ -174,6 +174,17 @@ impl Election {
         }
     }
 
+    /// A leader can inherit the entry that takes its vote away. Raft would let it go on leading, and refuse
+    /// every proposal.
+    pub fn step_down_if_removed(&mut self, node: &mut Node, peers: &Peers, now: Instant) {
+        if node.raft.state == StateRole::Leader && !node.raft.promotable() {
+            self.hand_over(None, now);
+            self.pursue_handover(node, peers, now);
+            let term = node.raft.term;
+            node.raft.become_follower(term, INVALID_ID);
+        }
+    }
+
     fn postpone(&mut self, now: Instant) {
         self.campaign_at = Some(now + self.retry.mul_f64(1.0 + self.rng.f64()));
         self.retry = (2 * self.retry).min(RETRY_MAX);

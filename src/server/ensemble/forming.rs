@@ -100,10 +100,13 @@ impl Forming {
         let formed = peers.formed().filter(|(_, formed)| formed.ensemble_id == ensemble_id);
         let by_log = |(_, formed): &(MemberId, &Formed)| (formed.last, formed.is_leader);
         let (source, latest) = formed.clone().max_by_key(by_log).unwrap_or((me, strongest));
-        // Each quorum that this member was ever part of has another member among those heard.
+        let term = formed.clone().map(|(_, formed)| formed.term).max().unwrap_or_default();
+        // Each quorum that this member was ever part of has another member among those heard. But a leader
+        // that is not heard may yet complete a quorum with what this member has lost.
+        let has_heard_leader = formed.clone().any(|(_, formed)| formed.is_leader && formed.term == term);
         let has_heard_enough = |voters: &Vec<MemberId>| {
             let heard = formed.clone().filter(|(member, _)| voters.contains(member)).count();
-            heard > voters.len() - majority(voters)
+            (has_heard_leader && heard > voters.len() - majority(voters))
                 || voters.iter().all(|&voter| voter == me || peers.presence(voter).is_some())
         };
         let mut quorums = latest.quorums.iter().filter(|voters| voters.contains(&me)).peekable();
@@ -112,7 +115,6 @@ impl Forming {
             None => latest.is_leader,
             Some(_) => quorums.all(has_heard_enough) || (strongest.is_pristine() && has_waited),
         };
-        let term = formed.map(|(_, formed)| formed.term).max().unwrap_or_default();
         Ok(match may_join {
             true => Plan::Join { source, ensemble_id, term, floor: latest.last },
             false => Plan::Wait("enough members to be sure of rejoining safely"),

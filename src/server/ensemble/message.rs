@@ -200,3 +200,23 @@ fn decode_raft(frame: &Bytes, reader: &mut Reader) -> Result<Message, Malformed>
     // Raft takes a term of 0 for a message from its own host.
     if is_allowed && message.term > 0 { Ok(message) } else { Err(Malformed) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decodes(msg_type: MessageType, term: u64) -> bool {
+        let mut frame = Vec::new();
+        PeerMessage::Raft(Box::new(Message { msg_type, term, ..Message::default() })).encode(&mut frame);
+        PeerMessage::decode(&frame.into()).is_ok()
+    }
+
+    #[test]
+    fn what_would_bypass_prep_or_make_raft_panic_is_refused() {
+        use MessageType::*;
+        assert!(decodes(MsgAppend, 1) && !decodes(MsgAppend, 0));
+        for kind in [MsgPropose, MsgReadIndex, MsgTransferLeader, MsgSnapshot, MsgHup, MsgCheckQuorum] {
+            assert!(!decodes(kind, 1), "{kind:?}");
+        }
+    }
+}

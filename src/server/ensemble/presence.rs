@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Founding, MemberId, Rank};
 use crate::protocol::{Malformed, Put, Reader};
-use crate::server::config::Membership;
+use crate::server::config::{Address, Membership};
 
 /// The end of a log. The greater one is the more up to date, as Raft has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +43,8 @@ pub struct Formed {
     pub last: Position,
     /// The voters, and during a change the former ones.
     pub quorums: [Vec<MemberId>; 2],
+    /// Of the members according to its log, for a member that has missed a change.
+    pub addresses: BTreeMap<MemberId, Address>,
     pub is_leader: bool,
     pub may_lead: bool,
 }
@@ -89,6 +91,11 @@ impl Presence {
                     .quorums
                     .iter()
                     .for_each(|voters| out.put_list(voters, |out, &voter| out.put_u64(voter)));
+                out.put_list(&formed.addresses, |out, (&member, address)| {
+                    out.put_u64(member);
+                    out.put_text(&address.host);
+                    out.put_raw(&address.port.to_be_bytes());
+                });
                 out.put_bool(formed.is_leader);
                 out.put_bool(formed.may_lead);
             }
@@ -97,6 +104,9 @@ impl Presence {
 
     pub(super) fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
         let rank = |reader: &mut Reader| Ok(Rank { epoch: reader.u64()?, zxid: reader.i64()? });
+        let address = |reader: &mut Reader| {
+            Ok((reader.u64()?, Address::new(reader.str()?, u16::from_be_bytes(reader.array()?))))
+        };
         let (list, incarnation) = (reader.str()?.parse().or(Err(Malformed))?, reader.u64()?);
         let state = match reader.u8()? {
             0 => State::Unformed(None),
@@ -107,6 +117,7 @@ impl Presence {
                 term: reader.u64()?,
                 last: Position { term: reader.u64()?, index: reader.u64()? },
                 quorums: [reader.list(Reader::u64)?, reader.list(Reader::u64)?],
+                addresses: reader.list(address)?.into_iter().collect(),
                 is_leader: reader.bool()?,
                 may_lead: reader.bool()?,
             }),
@@ -132,6 +143,16 @@ impl Peers {
 
     pub fn formed(&self) -> impl Iterator<Item = (MemberId, &Formed)> + Clone {
         self.linked.iter().filter_map(|(&member, presence)| Some((member, presence.as_ref()?.formed()?)))
+    }
+
+    /// Adds the members that only others know of. A link needs both ends to dial, so without them a member
+    /// that missed a change could never hear from a leader that came with it.
+    pub fn add_hearsay(&self, known: &mut BTreeMap<MemberId, Address>, is_trusted: impl Fn(&Formed) -> bool) {
+        for (_, formed) in self.formed().filter(|(_, formed)| is_trusted(formed)) {
+            for (&member, address) in formed.addresses.iter().filter(|(_, address)| !address.is_wildcard()) {
+                known.entry(member).or_insert_with(|| address.clone());
+            }
+        }
     }
 
     /// A member's own line often has a wildcard for its host. This takes such lines from others' lists.

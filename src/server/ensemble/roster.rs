@@ -11,7 +11,7 @@ use log::info;
 use raft::ProgressState;
 use raft::eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, ConfState};
 
-use super::{MemberId, Peers, ToLinks, majority, member_id, member_of, raft_id};
+use super::{MemberId, Peers, ToLinks, last_position, majority, member_id, member_of, raft_id};
 use crate::server::config::{Address, Membership, Role};
 use crate::server::pipeline::ToPrep;
 use crate::server::pipeline::sync::{Node, ToChores};
@@ -57,7 +57,9 @@ impl Roster {
         (self.members, self.candidate) = (Arc::new(members), None);
         *self.shared.membership.lock() = self.members.clone();
         let config = &self.shared.config;
-        if config.reconfig_enabled && self.members.version > config.members.version {
+        // No server starts on a list that lacks it, and a joiner replays such lists.
+        let is_listed = self.members.members.contains_key(&member_id(config));
+        if config.reconfig_enabled && is_listed && self.members.version > config.members.version {
             self.shared.send(ToChores::SaveMembership(self.members.clone()));
         }
     }
@@ -72,12 +74,21 @@ impl Roster {
         self.candidate = None;
     }
 
-    /// Only these members are dialled, and so only they can link.
-    pub fn update_links(&mut self, node: &Node, has_long_been_leaderless: bool) {
-        let config = &self.shared.config;
+    /// Of the members that Raft has.
+    pub fn addresses(&self, node: &Node) -> BTreeMap<MemberId, Address> {
         let in_raft = node.raft.prs().iter().filter_map(|(&id, _)| member_of(id));
-        let mut wanted: BTreeMap<_, _> =
-            in_raft.filter_map(|id| Some((id, self.addresses.get(&id)?.clone()))).collect();
+        in_raft.filter_map(|id| Some((id, self.addresses.get(&id)?.clone()))).collect()
+    }
+
+    /// Only these members are dialled, and so only they can link.
+    pub fn update_links(
+        &mut self,
+        node: &Node,
+        peers: &Peers,
+        ensemble_id: u128,
+        has_long_been_leaderless: bool,
+    ) {
+        let (config, mut wanted) = (&self.shared.config, self.addresses(node));
         let named = self.candidate.iter().flat_map(|candidate| candidate.members.members.values());
         named.for_each(|member| _ = wanted.entry(member.id).or_insert_with(|| member.quorum_address()));
         for member in config.members.members.values() {
@@ -87,6 +98,9 @@ impl Roster {
                 wanted.entry(member.id).or_insert_with(|| member.quorum_address());
             }
         }
+        let last = last_position(node);
+        peers
+            .add_hearsay(&mut wanted, |it| it.ensemble_id == ensemble_id && (it.is_leader || it.last > last));
         if config.is_ensemble() && wanted != self.dialled {
             self.dialled.clone_from(&wanted);
             self.shared.send(ToLinks::Members(wanted));

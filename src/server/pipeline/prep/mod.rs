@@ -54,6 +54,8 @@ pub struct Prep {
     applied_term: u64,
     backlog: Backlog,
     leader: Option<Leader>,
+    /// From members that applied the term's first entry before this one did. They will not send them again.
+    early: Vec<(MemberId, Forward)>,
     trim_at: Option<Instant>,
 }
 
@@ -67,6 +69,11 @@ impl Stage for Prep {
                 let first_new = self.backlog.next_sequence();
                 self.backlog.push(writes);
                 self.submit_from(first_new, now);
+            }
+            ToPrep::Forwarded(member, forward)
+                if forward.term > self.applied_term.min(self.leadership.term) =>
+            {
+                self.early.push((member, forward))
             }
             ToPrep::Forwarded(member, forward) => {
                 self.as_leader(forward.term, |it| it.take(member, forward, now))
@@ -107,7 +114,7 @@ impl Stage for Prep {
 impl Prep {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (leadership, backlog) = Default::default();
-        Self { shared, leadership, applied_term: 0, backlog, leader: None, trim_at: None }
+        Self { shared, leadership, applied_term: 0, backlog, leader: None, early: Vec::new(), trim_at: None }
     }
 
     /// The leader, once this member knows the fate of everything that it sent to earlier ones.
@@ -124,6 +131,10 @@ impl Prep {
         self.leader.take_if(|leader| leader.term() != term || !self.leadership.is_mine());
         if self.leadership.is_mine() && self.settled_leader().is_some() && self.leader.is_none() {
             self.leader = Some(Leader::new(self.shared.clone(), term, now));
+        }
+        let reached = self.applied_term.min(term);
+        for (member, forward) in self.early.extract_if(.., |(_, it)| it.term <= reached).collect::<Vec<_>>() {
+            self.as_leader(forward.term, |it| it.take(member, forward, now));
         }
         self.resubmit(now);
     }

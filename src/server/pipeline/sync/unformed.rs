@@ -1,5 +1,6 @@
 //! Sync before Raft starts: it founds the ensemble, or fetches a first snapshot from it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,10 @@ use raft::eraftpb::{ConfState, HardState};
 use super::Member;
 use super::replica::Replica;
 use crate::protocol::path;
-use crate::server::config::Membership;
+use crate::server::config::{Address, Membership};
 use crate::server::ensemble::{
-    Charter, Forming, Founding, Note, Peers, Plan, Position, Rank, STANDALONE, State, ToTransfers,
-    conf_state_of, raft_id,
+    Charter, Forming, Founding, MemberId, Note, Peers, Plan, Position, Rank, STANDALONE, State, ToLinks,
+    ToTransfers, conf_state_of, raft_id,
 };
 use crate::server::shared::Shared;
 use crate::server::stage::Now;
@@ -40,6 +41,7 @@ pub struct Unformed {
     /// The tree that it would found the ensemble with. `None` if it knows that the ensemble exists.
     seed: Option<Tree>,
     joining: Option<Joining>,
+    dialled: BTreeMap<MemberId, Address>,
     rng: fastrand::Rng,
     waiting_for: &'static str,
     next_check: Instant,
@@ -63,6 +65,7 @@ impl Unformed {
             forming,
             seed,
             joining: None,
+            dialled: BTreeMap::new(),
             rng,
             waiting_for: "",
             next_check: now,
@@ -80,6 +83,7 @@ impl Unformed {
 
     pub fn end_turn(mut self: Box<Self>, peers: &Peers, now: Now) -> Result<Member> {
         self.next_check = now.instant + RECHECK;
+        self.update_links(peers);
         if self.joining.is_some() || now.instant < self.resting_until {
             return Ok(Member::Unformed(self));
         }
@@ -113,6 +117,17 @@ impl Unformed {
         }
         self.resting_until = now.instant + RECHECK;
         Ok(Member::Unformed(self))
+    }
+
+    /// Its files may be older than the ensemble's members, and it has to hear from those.
+    fn update_links(&mut self, peers: &Peers) {
+        let listed = self.shared.config.members.members.values();
+        let mut wanted = listed.map(|member| (member.id, member.quorum_address())).collect();
+        peers.add_hearsay(&mut wanted, |_| true);
+        if self.shared.config.is_ensemble() && wanted != self.dialled {
+            self.dialled.clone_from(&wanted);
+            self.shared.send(ToLinks::Members(wanted));
+        }
     }
 
     fn found(mut self: Box<Self>, founding: Founding, peers: &Peers, now: Now) -> Result<Member> {

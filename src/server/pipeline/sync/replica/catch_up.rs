@@ -105,6 +105,9 @@ impl Replica {
     pub(super) fn serve_snapshot(&mut self, to: MemberId, transfer: u64) {
         match self.log().send_snapshot() {
             Ok(Some(snapshot)) => {
+                // Only its receiver checks a snapshot, so one that is asked for again may be damaged.
+                let index = snapshot.meta.index;
+                self.feed.wants_snapshot |= self.served.insert(to, index) == Some(index);
                 self.shared.send(ToTransfers::Serve { to, transfer, snapshot: Box::new(snapshot) })
             }
             Ok(None) => {}

@@ -3,7 +3,7 @@
 mod catch_up;
 mod ready;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,8 @@ use super::feed::Feed;
 use super::store::{self, Node};
 use super::{Proposal, ToSnapshots, ToSync};
 use crate::server::ensemble::{
-    Charter, Confirmations, Election, Formed, Founding, Leadership, Note, PeerMessage, PeerStanding, Peers,
-    Roster, Standing, State, TICK, last_position, member_id, member_of, raft_id,
+    Charter, Confirmations, Election, Formed, Founding, Leadership, MemberId, Note, PeerMessage,
+    PeerStanding, Peers, Roster, Standing, State, TICK, last_position, member_id, member_of, raft_id,
 };
 use crate::server::pipeline::{ToFinal, ToPrep};
 use crate::server::shared::Shared;
@@ -51,6 +51,8 @@ pub struct Replica {
     /// A round was confirmed in this term as leader, which shows that Prep is at work.
     has_confirmed: bool,
     is_fetching_snapshot: bool,
+    /// The index of the snapshot that each member was last sent.
+    served: BTreeMap<MemberId, u64>,
     ticks: u64,
     leaderless_ticks: usize,
     has_flushed_since_tick: bool,
@@ -86,6 +88,7 @@ impl Replica {
             is_joint: false,
             has_confirmed: false,
             is_fetching_snapshot: false,
+            served: BTreeMap::new(),
             ticks: 0,
             leaderless_ticks: 0,
             has_flushed_since_tick: false,
@@ -135,6 +138,7 @@ impl Replica {
             self.tick(now)?;
         }
         let before = self.published;
+        self.election.step_down_if_removed(&mut self.node, peers, now.instant);
         if self.is_leader() {
             self.steer(peers, is_tick, now.instant)?;
         }
@@ -150,7 +154,12 @@ impl Replica {
         self.retry_at = is_held_up.then_some(now.instant + FEED_RECHECK);
         self.snapshot_if_due();
         if is_tick || self.published != before {
-            self.roster.update_links(&self.node, self.leaderless_ticks > Election::TIMEOUT_TICKS);
+            self.roster.update_links(
+                &self.node,
+                peers,
+                self.ensemble_id,
+                self.leaderless_ticks > Election::TIMEOUT_TICKS,
+            );
             *self.shared.standing.lock() = self.standing(peers);
         }
         Ok(self.published != before || (is_tick && self.ticks.is_multiple_of(TICKS_PER_PRESENCE)))
@@ -176,6 +185,7 @@ impl Replica {
             term: self.node.raft.term,
             last: last_position(&self.node),
             quorums: [voters, voters_outgoing].map(|ids| ids.into_iter().filter_map(member_of).collect()),
+            addresses: self.roster.addresses(&self.node),
             is_leader: self.is_leader(),
             may_lead: self.election.may_lead(&self.node),
         }
