@@ -9,7 +9,7 @@ VENV := target/venv
 BENCH ?= headline
 PREFIX ?= /usr/local
 
-.PHONY: help build run start ensemble stop status logs test smoke interop bench install dist lint reference $(RELEASE)
+.PHONY: help build run start ensemble stop status logs test simulate smoke interop bench install dist lint reference $(RELEASE)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,9 @@ logs: ## Follow the background servers' logs
 
 test: smoke ## Run the smoke tests and the Rust tests
 	cargo test --locked
+
+simulate: ## Run simulated ensembles under faults (SEEDS=N for how many, SEED=K to replay one)
+	cargo test --release --locked --lib server::simulator::seeds::simulate -- --ignored --nocapture
 
 smoke: $(ROOKERY) ## Drive a real server from the shell
 	scripts/smoke.sh

@@ -20,6 +20,8 @@ mod metrics;
 mod pipeline;
 mod running;
 mod shared;
+#[cfg(test)]
+mod simulator;
 mod socket;
 mod stage;
 mod test_server;

@@ -45,6 +45,7 @@ struct State {
     /// Counts restarts. Files opened before the latest are dead.
     boot: u64,
     operations: u64,
+    syncs: u64,
     stop_at: u64,
     capacity_bytes: u64,
     syncs_fail: bool,
@@ -62,6 +63,7 @@ impl SimulatedDisk {
             locks: BTreeMap::new(),
             boot: 0,
             operations: 0,
+            syncs: 0,
             stop_at: u64::MAX,
             capacity_bytes: u64::MAX,
             syncs_fail: false,
@@ -76,6 +78,11 @@ impl SimulatedDisk {
     /// How many operations have changed or synced something.
     pub fn operations(&self) -> u64 {
         self.0.lock().operations
+    }
+
+    /// How many of them were syncs, which a real disk takes its time over.
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().syncs
     }
 
     /// Lets `count` more operations through, then fails all until a restart.
@@ -270,6 +277,7 @@ impl Disk for SimulatedDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         let state = &mut *self.changing()?;
+        state.syncs += 1;
         if state.syncs_fail {
             return Err(io::Error::other("the sync failed"));
         }
@@ -355,7 +363,10 @@ impl DiskFile for OpenFile {
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let state = self.changing()?;
-        let room = state.capacity_bytes.saturating_sub(state.used_bytes()) as usize;
+        let room = match state.capacity_bytes {
+            u64::MAX => usize::MAX,
+            capacity => capacity.saturating_sub(state.used_bytes()) as usize,
+        };
         let (mut contents, start) = (self.inode.lock(), offset as usize);
         let end = (start + bytes.len()).min(contents.cached.len().saturating_add(room));
         if end > contents.cached.len() {
@@ -381,6 +392,7 @@ impl DiskFile for OpenFile {
     fn sync(&self) -> io::Result<()> {
         let mut state = self.changing()?;
         let mut contents = self.inode.lock();
+        state.syncs += 1;
         if state.syncs_fail {
             contents.write_back_some(&mut state.rng);
             return Err(io::Error::other("the sync failed"));
