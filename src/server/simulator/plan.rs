@@ -12,7 +12,7 @@ use super::network::Host;
 use super::process::Task;
 use crate::server::config::{Config, Member, Membership, Role};
 use crate::server::ensemble::Rank;
-use crate::storage::{Options, Retention};
+use crate::storage::Options;
 
 static SETTINGS: LazyLock<Config> = LazyLock::new(|| {
     let pairs = [
@@ -147,7 +147,7 @@ impl Plan {
         let mut options =
             Options { member: config.my_id.filter(|_| config.is_ensemble()), ..Options::tiny(seed) };
         if self.keeps_little_log {
-            options.retention = Retention { snapshots: 1, history_bytes: 0, ..options.retention };
+            (options.retention.snapshots, options.retention.history_bytes) = (1, 0);
         }
         options
     }

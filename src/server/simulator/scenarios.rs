@@ -1,6 +1,8 @@
 //! Short scripts for the ways in which a host can misuse Raft, and for faults that few seeds reach.
 //! Clients run throughout, so every check of a seeded run applies here too.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use fastrand::Rng;
 use raft::eraftpb::{Message, MessageType};
 
@@ -15,6 +17,7 @@ use super::world::World;
 use crate::server::config::{Membership, Role};
 use crate::server::ensemble::PeerMessage;
 use crate::server::pipeline::ToSync;
+use crate::server::shared::Service;
 
 /// Every member serves, and server.0 leads.
 fn serving(plan: Plan) -> World {
@@ -268,4 +271,18 @@ fn a_member_finds_a_leader_that_joined_while_it_was_away() {
         world.start(2);
         world.expect(World::is_level);
     }
+}
+
+#[test]
+fn a_founder_that_nobody_followed_serves_no_reads() {
+    let mut world =
+        World::new(Plan { read_only_mode: true, ..Plan::calm(Story::Fixed, 3) }, Rng::with_seed(1));
+    (0..3).for_each(|host| world.start(host));
+    while world.machines[2].shared().unwrap().applied_index.load(SeqCst) == 0 {
+        world.run_for(MS / 10);
+    }
+    world.strike(Fault::Isolate, 2, 5 * SECOND);
+    world.run_for(4 * SECOND);
+    assert_eq!(world.machines[2].shared().unwrap().service(), Service::None);
+    world.recover();
 }

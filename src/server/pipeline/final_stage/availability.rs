@@ -1,5 +1,6 @@
 //! Decides what clients can get from this server, from who leads and how far Final has applied.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use log::info;
@@ -7,7 +8,7 @@ use log::info;
 use super::rounds::Rounds;
 use crate::server::config::Config;
 use crate::server::connections::ToLoop;
-use crate::server::ensemble::Leadership;
+use crate::server::ensemble::{Leadership, Position};
 use crate::server::shared::{Mode, Service, Shared};
 
 /// As in ZooKeeper, read-only mode waits for at least this long an election.
@@ -56,9 +57,11 @@ impl Availability {
             shared.metrics.election_time.record(now.saturating_duration_since(since));
         }
         let has_given_up = self.give_up_at.take_if(|at| is_level || now >= *at).is_some();
+        // Until a quorum has committed something, the ensemble may yet be founded on other data.
+        let is_founded = shared.applied_index.load(SeqCst) > Position::FOUNDING.index;
         let service = match self.published {
             _ if is_level => Service::Serving(self.mode(&shared.config)),
-            _ if has_given_up && self.may_be_read_only => Service::Serving(Mode::ReadOnly),
+            _ if has_given_up && self.may_be_read_only && is_founded => Service::Serving(Mode::ReadOnly),
             _ if has_given_up => Service::None,
             Service::Serving(mode) if mode != Mode::ReadOnly => Service::Electing,
             unchanged => unchanged,
