@@ -20,6 +20,8 @@ use crate::protocol::{ConnectReply, ConnectRequest, Password, Put, Reader, Reply
 use crate::server::socket::{Interest, Socket, read_some};
 
 const IN_FLIGHT_MAX: usize = 12;
+/// This one only reads, so a member that is cut off can go on answering it.
+const READER: usize = 3;
 
 struct Connection {
     socket: SimulatedSocket,
@@ -179,8 +181,9 @@ impl Client {
             let pause = if self.rng.u8(..16) == 0 { 2 * SECOND } else { 500 * MS };
             self.act_at = now + self.rng.u64(..pause);
             let count = if self.is_idle { 0 } else { self.rng.usize(1..=5) };
+            let ideas = (0..count).map(|_| calls::draw(&mut self.rng, ledger, self.last_zxid));
             let ideas: Vec<_> =
-                (0..count).map(|_| calls::draw(&mut self.rng, ledger, self.last_zxid)).collect();
+                ideas.filter(|op| self.index != READER || matches!(op, Op::Get { .. })).collect();
             for op in self
                 .errand
                 .take()

@@ -95,7 +95,10 @@ impl World {
             Fault::SlowDisk => machine.slow_disk_until = until,
             Fault::FullDisk | Fault::FailingDisk => self.spoil_disk(host, fault == Fault::FullDisk, until),
             Fault::MoveSession | Fault::LoseClient => self.trouble_client(fault == Fault::LoseClient, until),
-            Fault::Blackout => (0..MACHINES).for_each(|host| self.crash_soon(host, 2)),
+            Fault::Blackout => (0..MACHINES).for_each(|host| {
+                self.machines[host].downtime = self.rng.u64(..=duration);
+                self.crash_soon(host, 6);
+            }),
             Fault::Kill | Fault::PowerLoss | Fault::TornWrite | Fault::Stop | Fault::Damage | Fault::Wipe => {
                 machine.downtime = duration;
                 self.take_down(fault, host);
