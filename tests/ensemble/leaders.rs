@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use crate::current_text;
 use crate::support::ensemble::Ensemble;
-use crate::support::eventually;
 use crate::support::request::*;
 use crate::support::server::Server;
 use crate::support::wire::{CHANGED, Hello, Wire};
+use crate::support::{eventually, sized};
 
 /// Each write names its version, so one that is lost, repeated or out of order fails.
 fn a_leader_change_goes_unnoticed(remove: fn(&mut Server)) -> (Ensemble, usize) {
@@ -57,6 +57,20 @@ fn a_leader_hands_over_before_it_stops() {
     let (ensemble, old) = a_leader_change_goes_unnoticed(Server::stop);
     let log = ensemble[old].log();
     assert!(log.split_once("stopping on a signal").unwrap().1.contains("leads in term"));
+}
+
+#[test]
+fn writes_reach_a_new_leader_that_is_busy_when_it_wins() {
+    let mut ensemble = Ensemble::new(3, "").started();
+    // Of two members that are level, the lower id stands first.
+    let [leader, heir, follower] = ensemble.roles();
+    let (mut writer, mut burden) = (ensemble[follower].connect(), ensemble[heir].connect());
+    burden.all_ok((0..2000).map(|number| ephemeral(&format!("/{number}"))));
+    writer.ok(sync());
+    burden.send((0..sized(300, 5000)).map(|_| ephemerals("/none")));
+    ensemble[leader].kill();
+    writer.ok(create("/a", ""));
+    burden.settle();
 }
 
 #[test]
