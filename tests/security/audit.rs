@@ -3,12 +3,14 @@
 use rookery::client::{Acl, CreateOptions, Op, Permissions};
 
 use crate::shared::eventually;
+use crate::shared::request::set;
 use crate::support::{Site, options};
 
 /// Each line from its operation on.
 fn events(site: &Site) -> Vec<String> {
     site.read("audit")
-        .lines()
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_suffix('\n'))
         .map(|line| line.split_once("operation=").unwrap().1.replace('\t', " "))
         .collect()
 }
@@ -69,5 +71,26 @@ fn hanging_up_keeps_no_write_out_of_the_log() {
         witness.sync("/").wait().unwrap();
         let created = witness.children("/").wait().unwrap().len() - 1;
         site.read("audit").matches("znode_type=persistent_sequential\tresult=success").count() == created
+    });
+}
+
+#[test]
+fn a_write_that_overload_turns_away_is_logged_at_once() {
+    let mut site = Site::new();
+    site.start(&format!(
+        "audit.enable=true\nauditlog.file={}\nrequest_throttle_max_requests=1\nthrottled_op_wait_time=1\n\
+         largeRequestThreshold=100\nlargeRequestMaxBytes=1000",
+        site.path("audit")
+    ));
+    let count = |event: &str| events(&site).iter().filter(|line| *line == event).count();
+    let mut wire = site.server.connect();
+    wire.send((0..500).map(|_| set("/", "")));
+    let throttled = (0..500).filter(|_| wire.reply().unwrap().error != 0).count();
+    assert!(throttled > 0);
+    wire.send([set("/large", &"x".repeat(2000))]);
+    eventually("a line for each write", || {
+        ["/ result=failure", "/ result=success", "/large result=failure"]
+            .map(|end| count(&format!("setData znode={end}")))
+            == [throttled, 500 - throttled, 1]
     });
 }

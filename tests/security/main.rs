@@ -6,6 +6,7 @@ mod audit;
 mod permissions;
 mod sasl;
 mod secrets;
+mod setup;
 #[path = "../support/mod.rs"]
 mod shared;
 mod support;

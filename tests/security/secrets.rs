@@ -19,7 +19,11 @@ fn no_secret_reaches_the_logs_or_the_reports() {
     let client = site.connect(options().sasl_digest("ann", "hunter2").auth("digest", "ann:hunter2"));
     client.add_auth("digest", "super:hunter2").wait().unwrap();
     create_for(&client, "/a", "auth", "").unwrap();
-    for (scheme, id) in [("digest", &*ann_digest), ("auth", "ann:hunter2")] {
+    client.add_auth("digest", "hunter2").wait().unwrap();
+    let lone = digest_id(b"hunter2");
+    for (scheme, id) in
+        [("digest", &*ann_digest), ("digest", &lone), ("auth", "ann:hunter2"), ("auth", "hunter2")]
+    {
         client.set_acl("/a", &[Acl::new(Permissions::ALL, scheme, id)], None).wait().unwrap();
     }
     options().sasl_digest("ann", "not-hunter2").connect(&site.server.address()).unwrap_err();

@@ -2,10 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread;
 use std::time::Duration;
 
 use rookery::client::ErrorCode;
 
+use crate::shared::ensemble::Ensemble;
 use crate::shared::eventually;
 use crate::support::{Authority, NO_AUTH, Site, create_for, named, options, users};
 
@@ -120,4 +122,62 @@ fn changed_stores_are_taken_up_and_connections_stay() {
     eventually("a refusal", || {
         stale.wait_connected(Duration::from_millis(20)).unwrap_err().to_string().contains("refused our")
     });
+}
+
+#[test]
+fn unfinished_handshakes_are_counted_and_may_be_limited() {
+    let site = started("netty.server.outstandingHandshake.limit=3\nnio.sessionlessCnxnTimeout=600000");
+    let call = |_| TcpStream::connect(site.secure_address()).unwrap();
+    let await_count =
+        |count| eventually("the count", || site.server.metric("outstanding_tls_handshake") == count);
+    let callers: Vec<_> = (0..3).map(call).collect();
+    await_count(3);
+    call(3).read_to_end(&mut Vec::new()).unwrap();
+    site.logged("outstandingHandshake.limit is reached");
+    assert_eq!(site.server.metric("tls_handshake_exceeded"), 1);
+    drop(callers);
+    await_count(0);
+    site.connect_as("ann");
+}
+
+#[test]
+fn an_established_client_is_served_throughout_a_storm_of_handshakes() {
+    let site = started("maxClientCnxns=0");
+    let (client, address) = (site.connect_as("ann"), site.secure_address());
+    let caller = site.secure_options(Some(site.authority.issue(named("bob"))));
+    let call = || (0..10).for_each(|_| caller.clone().connect(&address).unwrap().close().wait().unwrap());
+    thread::scope(|scope| {
+        let storm: Vec<_> = (0..16).map(|_| scope.spawn(call)).collect();
+        while !storm.iter().all(|caller| caller.is_finished()) {
+            assert_eq!(users(&client, "x509"), [ANN]);
+        }
+    });
+    assert_eq!(site.server.metric("unsuccessful_handshake"), 0);
+}
+
+#[test]
+fn running_members_take_up_a_new_authority() {
+    let mut ensemble = Ensemble::new(3, "sslQuorum=true\nsslQuorumReloadCertFiles=true");
+    let equip = |ensemble: &mut Ensemble| {
+        let authority = Authority::new();
+        for member in ensemble.iter_mut() {
+            let keys = member.file("member.pem", &authority.issue(named("127.0.0.1")));
+            let trust = member.file("trust.pem", &authority.pem());
+            member
+                .set(&format!("ssl.quorum.keyStore.location={keys}\nssl.quorum.trustStore.location={trust}"));
+        }
+    };
+    equip(&mut ensemble);
+    ensemble.start(0..3);
+    let [leader, restarted, _] = ensemble.roles();
+    let client = options().connect(&ensemble[leader].address()).unwrap();
+
+    equip(&mut ensemble);
+    ensemble.iter().for_each(|member| member.await_log("use the changed key and trust stores"));
+    client.set("/", "changed", None).wait().unwrap();
+    // It has only the new stores, so it gets in only if the others have taken them up.
+    ensemble[restarted].stop();
+    ensemble[restarted].start();
+    let reader = options().connect(&ensemble[restarted].address()).unwrap();
+    assert_eq!(reader.get("/").wait().unwrap().0, b"changed");
 }

@@ -27,6 +27,9 @@ impl ClientLogin {
         if section.is_kerberos() {
             return Ok(Some(Self(Arc::new(Mechanism::Kerberos(kerberos::User::new(&section, properties)?)))));
         }
+        if properties.flag("fips-mode", false)? {
+            return Err(section.error("uses DIGEST-MD5, which fips-mode=true forbids; use Krb5LoginModule"));
+        }
         match (section.option("username"), section.option("password")) {
             (Some(user), Some(password)) => Ok(Some(Self::digest(user, password))),
             _ => Err(section.error("needs username and password, or Krb5LoginModule")),

@@ -5,6 +5,8 @@
 use std::collections::HashMap;
 use std::fs;
 
+use encoding_rs::UTF_8;
+
 use crate::net::properties::{Properties, SetupError};
 use crate::net::secret::Secret;
 
@@ -56,9 +58,10 @@ pub fn load(
     let Some(location) = properties.text(FILE_PROPERTY) else { return Ok(None) };
     // Java takes a URL too, and a leading `=` to mean this file alone.
     let path = location.trim_start_matches('=').trim_start_matches("file://").trim_start_matches("file:");
-    let text = fs::read_to_string(path)
+    let bytes = fs::read(path)
         .map_err(|error| SetupError(format!("{FILE_PROPERTY}: cannot read {path}: {error}")))?;
-    let mut parser = Parser { rest: text.trim_start_matches('\u{feff}'), properties };
+    let text = UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let mut parser = Parser { rest: &text, properties };
     let mut sections = parser.sections().map_err(|expected| {
         let line = 1 + text[..text.len() - parser.rest.len()].matches('\n').count();
         SetupError(format!("{path}, line {line}: expected {expected}"))
@@ -111,6 +114,9 @@ impl Parser<'_> {
             let name = self.word("an option or `;`")?;
             self.take('=').then_some(()).ok_or("`=`")?;
             let value = self.word("a value")?;
+            if [&name, &value].iter().any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
+                return Err("UTF-8 text");
+            }
             section.options.insert(name, self.expand(&value)?.into());
         }
         Ok(())
@@ -137,12 +143,13 @@ impl Parser<'_> {
     fn skip_blanks(&mut self) -> &str {
         loop {
             self.rest = self.rest.trim_start();
-            let end = match self.rest.as_bytes() {
-                [b'/', b'*', ..] => "*/",
-                [b'/', b'/', ..] | [b'#', ..] => "\n",
-                _ => return self.rest,
+            let split = match self.rest.as_bytes() {
+                [b'/', b'*', ..] => self.rest[2..].split_once("*/"),
+                [b'/', b'/', ..] | [b'#', ..] => self.rest.split_once('\n').or(Some(("", ""))),
+                _ => None,
             };
-            self.rest = self.rest[1..].split_once(end).map_or("", |(_, rest)| rest);
+            let Some((_, after_comment)) = split else { return self.rest };
+            self.rest = after_comment;
         }
     }
 
@@ -154,6 +161,10 @@ impl Parser<'_> {
     fn word(&mut self, expected: Expected) -> Result<String, Expected> {
         if self.take('"') {
             return self.quoted();
+        }
+        // Only an unclosed comment is left standing. Skipping it would hide sections, and turn SASL off.
+        if self.rest.starts_with("/*") {
+            return Err("a closing `*/`");
         }
         let end =
             self.rest.find(|c: char| c.is_whitespace() || "{};=\"'".contains(c)).unwrap_or(self.rest.len());

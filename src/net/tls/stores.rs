@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::UTF_8;
 use p12_keystore::{KeyStoreEntry, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
@@ -85,17 +86,14 @@ impl<'a> File<'a> {
         };
         let password = match &settings.password_path {
             None => settings.password.clone(),
-            Some(path) => String::from_utf8_lossy(&read("passwordPath", path)?)
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n'])
-                .into(),
+            Some(path) => UTF_8.decode(&read("passwordPath", path)?).0.trim_end_matches(['\r', '\n']).into(),
         };
         Ok(Self { settings, bytes: read("location", &settings.location)?, password })
     }
 
     fn open<T>(&self, wanted: Wanted, pick: fn(Entries) -> Result<T, String>) -> Result<T, SetupError> {
         let (bytes, password) = (&self.bytes[..], self.password.expose());
-        let text = String::from_utf8_lossy(bytes);
+        let text = UTF_8.decode(bytes).0;
         let entries = if bytes.starts_with(JKS_MAGIC) {
             read_jks(bytes, password, wanted)
         } else if text.contains("-----BEGIN ") {
@@ -107,8 +105,15 @@ impl<'a> File<'a> {
         };
         entries.and_then(pick).map_err(|reason| {
             let StoreSettings { name, location, .. } = self.settings;
-            let unset = password.is_empty() && reason.starts_with(WRONG_PASSWORD);
-            let reason = if unset { format!("it needs a password; set {name}.password") } else { reason };
+            let reason = match reason.starts_with(WRONG_PASSWORD) {
+                true if password.is_empty() => format!("it needs a password; set {name}.password"),
+                true if password != password.trim() || password.contains('\n') => {
+                    format!(
+                        "{reason}; the spaces or further lines in {name}.passwordPath count as part of it"
+                    )
+                }
+                _ => reason,
+            };
             SetupError(format!("{name}.location: cannot use {}: {reason}", location.display()))
         })
     }
@@ -165,7 +170,11 @@ fn read_pem(text: &str, password: &str, wanted: Wanted) -> Result<Entries, Strin
     if text.contains("Proc-Type: 4,ENCRYPTED") {
         return Err("its key has OpenSSL's old encryption; convert it with `openssl pkcs8 -topk8`".to_owned());
     }
-    let lines: Vec<_> = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).collect();
+    let lines: Vec<_> = text
+        .split(['\r', '\n'])
+        .map(|line| line.trim_start_matches('\u{feff}').trim())
+        .filter(|line| !line.is_empty())
+        .collect();
     // `cat` glues two files together when the first lacks its last line break.
     let tidy = lines.join("\n").replace("----------BEGIN", "-----\n-----BEGIN");
     let (mut keys, mut trusted) = (Vec::new(), Vec::new());

@@ -138,6 +138,7 @@ impl Inspector {
         list.gauge("packets_sent", server.traffic.sent);
         list.gauge("num_alive_connections", server.connections);
         list.gauge("outstanding_requests", server.outstanding);
+        list.gauge("outstanding_tls_handshake", shared.gate.tls_handshake_count());
         list.gauge("uptime", shared.started.elapsed().as_millis());
         list.gauge("znode_count", server.node_count);
         list.gauge("watch_count", shared.metrics.watch_count.get());

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parking_lot::{Condvar, Mutex};
 
-use crate::protocol::{Acl, CreateMode};
+use crate::protocol::{Acl, CreateMode, digest_id};
 use crate::server::warn::warn_limited;
 
 /// About 200,000 events.
@@ -206,18 +206,24 @@ impl fmt::Display for Operation<'_> {
             Self::SetData(path) => write!(out, "setData\tznode={}", Text(path)),
             Self::SetAcl(path, acl) => {
                 write!(out, "setAcl\tznode={}\tacl=", Text(path))?;
-                acl.iter().try_for_each(|Acl { scheme, id, permissions }| {
-                    // A digest id holds a password's hash, or by a common slip the password itself.
-                    match id.split_once(':').filter(|_| scheme == "digest" || scheme == "auth") {
-                        Some((user, _)) => write!(out, "{scheme}:{}:x:{permissions}", Text(user)),
-                        None => write!(out, "{}:{}:{permissions}", Text(scheme), Text(id)),
+                acl.iter().try_for_each(|Acl { scheme, id, permissions }| match scheme.as_str() {
+                    "digest" | "auth" if !id.is_empty() => {
+                        write!(out, "{scheme}:{}:x:{permissions}", Text(digest_user(id)))
                     }
+                    _ => write!(out, "{}:{}:{permissions}", Text(scheme), Text(id)),
                 })
             }
             Self::Multi => out.write_str("multiOperation"),
             Self::Reconfig => out.write_str("reconfig\tznode=/zookeeper/config"),
         }
     }
+}
+
+/// What may be shown of a digest id, which holds a password's hash, or by a common slip the password itself.
+///
+/// Credentials without a colon become the id's user whole, and are then the secret.
+pub fn digest_user(id: &str) -> &str {
+    id.split_once(':').map(|(user, _)| user).filter(|user| digest_id(user.as_bytes()) != id).unwrap_or("x")
 }
 
 fn type_name(mode: CreateMode) -> &'static str {

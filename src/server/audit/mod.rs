@@ -8,13 +8,13 @@ mod log;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use self::log::{AuditLog, Caller, Operation};
+use self::log::{AuditLog, Caller, Operation, digest_user};
+use super::auth::Scheme;
 use super::config::security::Security;
 use super::pipeline::{Client, ConnectionId};
 use super::stage::Now;
@@ -35,6 +35,21 @@ struct Notes {
     /// In order of number, and never empty.
     by_connection: HashMap<ConnectionId, VecDeque<Note>, ahash::RandomState>,
     next_sweep: Instant,
+}
+
+impl Notes {
+    fn take(
+        &mut self,
+        connection: ConnectionId,
+        pick: impl FnOnce(&mut VecDeque<Note>) -> Option<Note>,
+    ) -> Option<Note> {
+        let queue = self.by_connection.get_mut(&connection)?;
+        let note = pick(queue);
+        if queue.is_empty() {
+            self.by_connection.remove(&connection);
+        }
+        note
+    }
 }
 
 struct Note {
@@ -78,21 +93,25 @@ impl Audit {
             notes.next_sweep = now + PATIENCE;
         }
         let queue = notes.by_connection.entry(client.connection).or_default();
-        self.fail_before(queue, client.flow.answered.load(SeqCst));
         queue.push_back(Note { client: client.clone(), number, taken: now, asked });
+    }
+
+    /// This request, if it is a write, will not reach the log: it was throttled, dropped or too large.
+    pub fn refuse(&self, connection: ConnectionId, number: u32) {
+        let note = self.notes.lock().take(connection, |queue| {
+            let place = queue.binary_search_by_key(&0, |note| note.number.wrapping_sub(number) as i32);
+            queue.remove(place.ok()?)
+        });
+        note.inspect(|note| self.record(&note.client, note.asked.operation(), false));
     }
 
     /// A transaction that began on this member has been applied.
     pub fn conclude(&self, record: &Record) {
         let (connection, number) = (ConnectionId(record.source.connection), record.source.number);
-        let mut notes = self.notes.lock();
-        let Some(queue) = notes.by_connection.get_mut(&connection) else { return };
-        self.fail_before(queue, number);
-        let note = queue.pop_front_if(|note| note.number == number);
-        if queue.is_empty() {
-            notes.by_connection.remove(&connection);
-        }
-        drop(notes);
+        let note = self.notes.lock().take(connection, |queue| {
+            self.fail_before(queue, number);
+            queue.pop_front_if(|note| note.number == number)
+        });
         let Some(Note { client, asked, .. }) = note else { return };
         match (record.txn, &asked) {
             (Txn::Change(change), _) => self.record(&client, asked.done_by(change), true),
@@ -114,7 +133,7 @@ impl Audit {
         }
     }
 
-    /// A write that was passed over without a transaction was throttled or dropped.
+    /// A write that was passed over without a transaction was lost on its way to the leader.
     fn fail_before(&self, queue: &mut VecDeque<Note>, number: u32) {
         while let Some(note) = queue.pop_front_if(|note| number.wrapping_sub(note.number) as i32 > 0) {
             self.record(&note.client, note.asked.operation(), false);
@@ -122,8 +141,12 @@ impl Audit {
     }
 
     fn record(&self, client: &Client, operation: Operation, succeeded: bool) {
-        let names = client.identities.users().into_iter().filter(|(scheme, _)| *scheme != "super");
-        let users = &names.map(|(_, name)| name).collect::<Vec<_>>().join(",");
+        let ip = client.identities.ip.to_string();
+        let names = client.identities.proved().map(|(scheme, id)| match scheme {
+            Scheme::Digest => digest_user(id),
+            Scheme::Sasl | Scheme::X509 => id,
+        });
+        let users = &names.chain([&*ip]).collect::<Vec<_>>().join(",");
         self.log.record(
             Caller { session: client.session, ip: client.identities.ip, users },
             operation,

@@ -37,8 +37,7 @@ pub const GROUPS: &[(&str, &str)] = &[
     (
         "There is one TLS library, which tells TLS from plain text by the first byte.",
         "ssl.sslProvider ssl.quorum.sslProvider ssl.handshakeDetectionTimeoutMillis \
-         ssl.quorum.handshakeDetectionTimeoutMillis netty.server.outstandingHandshake.limit \
-         netty.server.earlyDropSecureConnectionHandshakes",
+         ssl.quorum.handshakeDetectionTimeoutMillis netty.server.earlyDropSecureConnectionHandshakes",
     ),
     ("The server reads its keytab for each client, and has no ticket to renew.", "jaasLoginRenew kinit"),
     ("A member with an empty data folder never votes before it has caught up.", "db.autocreate"),

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::Config;
 use super::address::{Address, WILDCARD};
 use super::table::{Setting, Topic, setting};
-use super::value::Value;
+use super::value::{INT_MAX, Value};
 use crate::net::properties::Properties;
 use crate::net::sasl::ServerLogin;
 use crate::net::secret::Secret;
@@ -40,6 +40,7 @@ pub struct Security {
     /// Set if there is a secure client port, or the plain one takes TLS too.
     pub client_tls: Option<Tls>,
     pub client_port_unification: bool,
+    pub max_tls_handshakes: Option<usize>,
     /// Set if either of the next two is.
     pub peer_tls: Option<Tls>,
     /// Members dial with TLS, and take nothing else unless the port is unified.
@@ -59,6 +60,10 @@ pub struct Security {
 }
 
 impl Security {
+    pub fn requires_sasl(&self) -> bool {
+        self.required_schemes.iter().any(|scheme| scheme == "sasl")
+    }
+
     /// Whether [`Self::reload_certificates`] has anything to do.
     pub fn reloads_certificates(&self) -> bool {
         !self.watched.is_empty()
@@ -134,6 +139,8 @@ const SETTINGS: &[Setting] = with_tls_rows!([
     setting!("client.portUnification", "false", security.client_port_unification = flag(),
         "Take TLS as well as plain text on `clientPort`."),
     kept("client.certReload", "false", "Take up changed `ssl.*` stores without a restart."),
+    setting!("netty.server.outstandingHandshake.limit", "-1", security.max_tls_handshakes = limit(INT_MAX),
+        "Close new callers while this many TLS handshakes are unfinished; -1 for no limit."),
     Setting::new("X509AuthenticationProvider.superUser", "", "The certificate subject that passes every ACL.",
         store_x509_super_user),
     Setting::new("ssl.authProvider", "x509", "Only `x509` is supported.", |_, value| value.choice(&[("x509", ())])),
@@ -221,7 +228,7 @@ fn store_secure_port(config: &mut Config, value: Value) -> Result<()> {
 }
 
 fn refuse_peer_sasl(_: &mut Config, value: Value) -> Result<()> {
-    let is_switch = value.key.ends_with("Sasl");
+    let is_switch = value.key.to_ascii_lowercase().ends_with("sasl");
     ensure!(
         !(is_switch && value.flag()?),
         "Rookery has no SASL between members: use mutual TLS, with sslQuorum=true and the ssl.quorum.* stores"
@@ -249,8 +256,36 @@ fn finish(config: &mut Config) -> Result<()> {
     }
     security.sasl = ServerLogin::load(properties)?;
     security.required_schemes = required_schemes(security, properties)?;
-    security.allow_sasl_failed_clients = properties.flag("allowSaslFailedClients", false)?
-        && !security.required_schemes.iter().any(|scheme| scheme == "sasl");
+    security.allow_sasl_failed_clients =
+        properties.flag("allowSaslFailedClients", false)? && !security.requires_sasl();
+    warn_of_idle_demands(config, properties)
+}
+
+/// Checks that another setting undoes. ZooKeeper starts with these and says nothing.
+fn warn_of_idle_demands(config: &mut Config, properties: Properties<'_>) -> Result<()> {
+    let security = &config.security;
+    let mut warn = |is_idle: bool, text: &str| config.warnings.extend(is_idle.then(|| text.to_owned()));
+    for prefix in ["ssl.", "ssl.quorum."] {
+        let flag = |suffix: &str, default| properties.flag(&format!("{prefix}{suffix}"), default);
+        warn(
+            flag("clientHostnameVerification", false)? && !flag("hostnameVerification", true)?,
+            &format!(
+                "{prefix}clientHostnameVerification checks nothing without {prefix}hostnameVerification=true"
+            ),
+        );
+    }
+    warn(
+        properties.flag("admin.needClientAuth", false)? && !security.admin_force_https,
+        "admin.needClientAuth keeps no HTTP caller out without admin.forceHttps=true",
+    );
+    warn(
+        properties.text("enforce.auth.schemes").is_some() && security.required_schemes.is_empty(),
+        "enforce.auth.schemes keeps nobody out without enforce.auth.enabled=true",
+    );
+    warn(
+        properties.text("ensembleAuthName").is_some() && security.ensemble_names.is_none(),
+        "ensembleAuthName is not checked without EnsembleAuthenticationProvider in authProvider.*",
+    );
     Ok(())
 }
 

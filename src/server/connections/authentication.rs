@@ -135,15 +135,10 @@ impl<S: Socket> Connection<S> {
             }
             Err(failure) => {
                 self.close_detail = Some(failure.to_string().into());
-                let is_required = security.required_schemes.iter().any(|scheme| scheme == "sasl");
-                (
-                    None,
-                    Some(if is_required {
-                        ErrorCode::SessionClosedRequireAuth
-                    } else {
-                        ErrorCode::AuthFailed
-                    }),
-                )
+                match security.requires_sasl() {
+                    true => (None, Some(ErrorCode::SessionClosedRequireAuth)),
+                    false => (None, Some(ErrorCode::AuthFailed)),
+                }
             }
         };
         self.answer_auth(intake, step.xid, error, &sasl_reply(token.as_deref()), now)

@@ -16,6 +16,7 @@ pub struct Gate {
     counts: Mutex<Counts>,
     bucket: Mutex<Bucket>,
     large_bytes: AtomicUsize,
+    tls_handshakes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -42,7 +43,12 @@ pub enum Handshake {
 impl Gate {
     pub fn new(now: Instant) -> Self {
         let bucket = Bucket { spent: 0, filled_at: now, drop_chance: 0.0, chance_changed_at: now };
-        Self { counts: Mutex::default(), bucket: bucket.into(), large_bytes: AtomicUsize::new(0) }
+        Self {
+            counts: Mutex::default(),
+            bucket: bucket.into(),
+            large_bytes: AtomicUsize::new(0),
+            tls_handshakes: AtomicUsize::new(0),
+        }
     }
 
     pub fn connection_count(&self) -> usize {
@@ -73,6 +79,19 @@ impl Gate {
         if *counts.by_address.entry(address).and_modify(|count| *count -= 1).or_default() == 0 {
             counts.by_address.remove(&address);
         }
+    }
+
+    pub fn tls_handshake_count(&self) -> usize {
+        self.tls_handshakes.load(SeqCst)
+    }
+
+    /// Says whether it is within the limit. Either way, it counts until [`Self::end_tls_handshake`].
+    pub fn begin_tls_handshake(&self, max: Option<usize>) -> bool {
+        self.tls_handshakes.fetch_add(1, SeqCst) < max.unwrap_or(usize::MAX)
+    }
+
+    pub fn end_tls_handshake(&self) {
+        self.tls_handshakes.fetch_sub(1, SeqCst);
     }
 
     /// `draw` is uniform between 0 and 1.

@@ -158,6 +158,7 @@ impl<S: Socket> Connection<S> {
         let is_large = large.threshold_bytes.is_some_and(|threshold| body.len() > threshold);
         if is_large && !intake.shared.gate.reserve_large(body.len(), large.max_bytes) {
             intake.shared.metrics.large_requests_rejected.add(1);
+            intake.shared.audit.get().inspect(|audit| audit.refuse(self.id, self.next_number));
             return Err(CloseReason::LargeRequestBudget);
         }
         self.in_flight.admit(body.len(), is_large, op.is_write(), now, &mut intake.budget);

@@ -119,6 +119,11 @@ impl PollLoop {
             return connections.adopt(stream, peer, Identities::new(peer.ip()), now);
         };
         if connections.reserve(peer) {
+            if !self.shared.gate.begin_tls_handshake(config.security.max_tls_handshakes) {
+                self.shared.metrics.tls_handshake_exceeded.add(1);
+                let refusal = io::Error::other("netty.server.outstandingHandshake.limit is reached");
+                return self.settle(connections, Err(refusal), peer, now);
+            }
             let sender = self.inbox.sender();
             let done = move |outcome| sender.send(LoopInput::Handshaken(outcome, peer));
             match if transport == Transport::Either { tls.accept_either(socket) } else { tls.accept(socket) }
@@ -137,6 +142,7 @@ impl PollLoop {
         now: Instant,
     ) {
         let shared = &self.shared;
+        shared.gate.end_tls_handshake();
         match outcome {
             Ok(stream) => {
                 let identities =

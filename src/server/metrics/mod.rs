@@ -95,7 +95,7 @@ metrics! {
         digest_mismatches_count, fsync_threshold_exceed_count, snapshot_error_count, looking_count, snap_count,
         proposal_count, commit_count, slow_requests, stage_stalls, snapshot_rate_limited_count,
         restore_rate_limited_count, restore_error_count, non_mtls_local_conn_count, non_mtls_remote_conn_count,
-        unsuccessful_handshake;
+        unsuccessful_handshake, tls_handshake_exceeded;
     timers: fsynctime, snapshottime, dbinittime, election_time, jvm_pause_time_ms;
 }
 

@@ -110,13 +110,15 @@ impl Throttle {
         limits: &RequestThrottle,
         room: &mut usize,
     ) -> bool {
-        let metrics = &self.shared.metrics;
+        let (metrics, number) = (&self.shared.metrics, request.number);
+        let audit_refusal = || self.shared.audit.get().inspect(|it| it.refuse(client.connection, number));
         let is_stale = (limits.stale_connection_check && client.flow.is_closed())
             || (limits.stale_latency_check && waited > client.timeout());
         let may_drop = limits.drop_stale && limits.max_requests.is_some();
         if !request.op.is_vital() && (client.flow.is_abandoned() || (is_stale && may_drop)) {
             metrics.stale_requests.add(1);
             metrics.stale_requests_dropped.add(1);
+            audit_refusal();
             if !client.flow.abandoned.swap(true, SeqCst) {
                 self.shared.close_connection(client.connection, CloseReason::StaleRequest);
             }
@@ -127,6 +129,7 @@ impl Throttle {
         metrics.stale_requests.add(is_stale.into());
         if !request.op.is_vital() && limits.throttled_op_wait_time.is_some_and(|limit| waited > limit) {
             metrics.throttled_ops.add(1);
+            audit_refusal();
             (request.op, request.body) = (Op::refusal(ErrorCode::Throttled), &[]);
         }
         let end = request.number.wrapping_add(1);
