@@ -87,7 +87,7 @@ fn a_write_that_overload_turns_away_is_logged_at_once() {
     wire.send((0..500).map(|_| set("/", "")));
     let throttled = (0..500).filter(|_| wire.reply().unwrap().error != 0).count();
     assert!(throttled > 0);
-    wire.send([set("/large", &"x".repeat(2000))]);
+    wire.send([set("/large", "x".repeat(2000))]);
     eventually("a line for each write", || {
         ["/ result=failure", "/ result=success", "/large result=failure"]
             .map(|end| count(&format!("setData znode={end}")))

@@ -63,11 +63,14 @@ fn stray_spaces_in_a_password_file_are_named_as_the_cause() {
 #[test]
 fn a_demand_that_has_no_effect_is_not_taken_in_silence() {
     let mut site = Site::new();
+    site.server.set(&format!("java.security.auth.login.config={}", site.server.file("jaas.conf", "")));
     site.start(
         "ssl.clientHostnameVerification=true\nssl.hostnameVerification=false\nadmin.needClientAuth=true\n\
          enforce.auth.schemes=sasl\nensembleAuthName=red",
     );
-    for missing in ["ssl.hostnameVerification", "admin.forceHttps", "enforce.auth.enabled", "EnsembleAuth"] {
+    for missing in
+        ["ssl.hostnameVerification", "admin.forceHttps", "enforce.auth.enabled", "EnsembleAuth", "a Server"]
+    {
         site.logged(&format!("without {missing}"));
     }
     assert_bad_settings(Site::new().server.with("quorum.auth.enableSASL=true"), "sslQuorum=true");

@@ -283,6 +283,10 @@ fn warn_of_idle_demands(config: &mut Config, properties: Properties<'_>) -> Resu
         "enforce.auth.schemes keeps nobody out without enforce.auth.enabled=true",
     );
     warn(
+        properties.text("java.security.auth.login.config").is_some() && security.sasl.is_none(),
+        "java.security.auth.login.config turns no SASL on without a Server section in its file",
+    );
+    warn(
         properties.text("ensembleAuthName").is_some() && security.ensemble_names.is_none(),
         "ensembleAuthName is not checked without EnsembleAuthenticationProvider in authProvider.*",
     );
