@@ -52,12 +52,14 @@ fn a_jaas_file_that_would_lose_its_meaning_stops_the_start() {
 }
 
 #[test]
-fn stray_spaces_in_a_password_file_are_named_as_the_cause() {
-    let mut site = Site::new();
-    let password = site.server.file("password", "hunter2 \r\n");
-    site.server.set(&format!("{}ssl.keyStore.passwordPath={password}", site.tls_settings()));
-    fs::write(site.path("server.pem"), [&[0xfe, 0xed, 0xfe, 0xed][..], &[0; 28]].concat()).unwrap();
-    assert_bad_settings(site.server, "spaces or further lines in ssl.keyStore.passwordPath");
+fn a_slip_in_a_password_file_is_named_as_the_cause() {
+    for (text, complaint) in [("hunter2 \r\n", "spaces or further lines"), ("\n", "passwordPath is empty")] {
+        let mut site = Site::new();
+        let password = site.server.file("password", text);
+        site.server.set(&format!("{}ssl.keyStore.passwordPath={password}", site.tls_settings()));
+        fs::write(site.path("server.pem"), [&[0xfe, 0xed, 0xfe, 0xed][..], &[0; 28]].concat()).unwrap();
+        assert_bad_settings(site.server, complaint);
+    }
 }
 
 #[test]

@@ -104,8 +104,11 @@ impl<'a> File<'a> {
             Err("it is not a PEM, PKCS12 or JKS file".to_owned())
         };
         entries.and_then(pick).map_err(|reason| {
-            let StoreSettings { name, location, .. } = self.settings;
+            let StoreSettings { name, location, password_path, .. } = self.settings;
             let reason = match reason.starts_with(WRONG_PASSWORD) {
+                true if password.is_empty() && password_path.is_some() => {
+                    format!("it needs a password, and the file in {name}.passwordPath is empty")
+                }
                 true if password.is_empty() => format!("it needs a password; set {name}.password"),
                 true if password != password.trim() || password.contains('\n') => {
                     format!(
