@@ -45,8 +45,10 @@ fn a_member_without_a_quorum_says_so() {
 fn long_reports_leave_nothing_out() {
     let ((server, admin), watches) = (with_admin(""), sized(10_000, 1_000_000));
     let mut wire = server.connect();
-    wire.send((0..watches).map(|at| exists(&format!("/absent{at}"), true)));
-    (0..watches).for_each(|_| drop(wire.reply().unwrap()));
+    for thousand in 0..watches / 1000 {
+        wire.send((0..1000).map(|at| exists(&format!("/absent{thousand}-{at}"), true)));
+        (0..1000).for_each(|_| drop(wire.reply().unwrap()));
+    }
     wire.all_ok((0..2500).map(|at| ephemeral(&format!("/e{at}"))));
     assert_eq!(
         ask(&server, "wchs"),
