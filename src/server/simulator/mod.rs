@@ -97,7 +97,7 @@ impl World {
     fn steer_clients(&mut self, host: Option<usize>) {
         let now = self.now();
         self.clients.iter_mut().for_each(|client| client.is_idle = host.is_none());
-        if self.clients.iter().all(|client| client.host() != host) && host.is_some() {
+        if host.is_some() && self.clients[1].host() != host {
             self.clients[1].pinned_to = host;
             if self.clients[1].host().is_some() {
                 self.clients[1].leave(now);
