@@ -106,8 +106,10 @@ impl Forming {
         let has_heard_leader = formed.clone().any(|(_, formed)| formed.is_leader && formed.term == term);
         let has_heard_enough = |voters: &Vec<MemberId>| {
             let heard = formed.clone().filter(|(member, _)| voters.contains(member)).count();
-            (has_heard_leader && heard > voters.len() - majority(voters))
-                || voters.iter().all(|&voter| voter == me || peers.presence(voter).is_some())
+            let has_heard_all = voters.iter().all(|&voter| voter == me || peers.presence(voter).is_some());
+            // What a lone voter acknowledged may be nowhere else.
+            voters.len() > 1
+                && (has_heard_all || (has_heard_leader && heard > voters.len() - majority(voters)))
         };
         let mut quorums = latest.quorums.iter().filter(|voters| voters.contains(&me)).peekable();
         let may_join = match quorums.peek() {

@@ -156,7 +156,7 @@ impl World {
             let bit = self.rng.usize(..=8 * disk.read(&file).len());
             info!("bit {bit} of {} flips on server.{host}", file.display());
             disk.flip_bit(&file, bit);
-            self.machines[host].lacks_data = true;
+            (self.machines[host].lacks_data, self.machines[host].was_damaged) = (true, true);
         }
     }
 

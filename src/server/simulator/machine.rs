@@ -44,6 +44,7 @@ pub struct Machine {
     pub downtime: Time,
     /// It has not served since it was new, wiped or damaged.
     pub lacks_data: bool,
+    pub was_damaged: bool,
     pub wall_offset_ms: i64,
     pub frozen_until: Time,
     pub slow_disk_until: Time,
@@ -68,6 +69,7 @@ impl Machine {
             is_wanted: false,
             downtime: 0,
             lacks_data: true,
+            was_damaged: false,
             wall_offset_ms: 0,
             frozen_until: 0,
             slow_disk_until: 0,
@@ -126,6 +128,9 @@ impl World {
         if ending == Ending::PowerLost {
             self.network.borrow_mut().unplug(host, back_at);
         }
+        let has_set_aside =
+            machine.disk.files().iter().any(|file| file.to_string_lossy().contains("/aside."));
+        assert!(machine.was_damaged || !has_set_aside, "server.{host} took sound files for damaged ones");
         machine.disk.stop_after(0);
         drop(process);
         match ending {

@@ -147,7 +147,7 @@ impl Plan {
         let mut options =
             Options { member: config.my_id.filter(|_| config.is_ensemble()), ..Options::tiny(seed) };
         if self.keeps_little_log {
-            (options.retention.snapshots, options.retention.history_bytes) = (1, 0);
+            (options.retention.snapshots, options.retention.history_bytes) = (2, 0);
         }
         options
     }

@@ -286,3 +286,22 @@ fn a_founder_that_nobody_followed_serves_no_reads() {
     assert_eq!(world.machines[2].shared().unwrap().service(), Service::None);
     world.recover();
 }
+
+#[test]
+fn a_lone_voter_that_lost_its_data_does_not_lead_on_an_observers() {
+    let mut plan = Plan::calm(Story::Fixed, 1);
+    plan.first_members.members.insert(1, member(1, Role::Observer));
+    let mut world = serving(plan);
+    world.switch_off(1);
+    world.write_entries(5);
+    world.switch_off(0);
+    world.wipe(0);
+    world.start(1);
+    world.run_for(SECOND);
+    world.start(0);
+    // Left to itself, the only voter would found a new ensemble at once.
+    let (linked_by, process) = (world.now() + 2 * SECOND, world.machines[0].process.as_mut().unwrap());
+    process.thread(Task::Sync).busy_until = linked_by;
+    world.run_for(5 * SECOND);
+    assert_eq!(world.leader(), None);
+}
