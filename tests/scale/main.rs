@@ -25,6 +25,8 @@ use trial::{Pace, variable};
 const STALL_MAX: Duration = Duration::from_millis(100);
 /// How much more each item may cost at full size. Caches miss more there, and tables double at odd moments.
 const GROWTH_MAX: f64 = 2.5;
+/// The server sweeps dead watches and returns freed memory in the seconds after the work, so those count too.
+const AFTERMATH: Duration = Duration::from_secs(7);
 
 struct Cost {
     count: usize,
@@ -85,8 +87,9 @@ fn measure(load: &Load, count: usize) -> Cost {
     loads::connect(&server).ok(request::create("/probe", ""));
     let process = server.process();
     let (ticks, bytes) = (process.cpu_ticks(), process.resident_bytes());
-    let (wires, growing) = with_probes(&server, || (load.grow)(&server, count));
-    let micros_each = (process.cpu_ticks() - ticks) as f64 * 10_000.0 / count as f64;
+    let grow = || ((load.grow)(&server, count), process.cpu_ticks() - ticks);
+    let ((wires, ticks), growing) = with_probes(&server, grow);
+    let micros_each = ticks as f64 * 10_000.0 / count as f64;
     let bytes_each = process.resident_bytes().saturating_sub(bytes) as f64 / count as f64;
     let ((), going) = with_probes(&server, || (load.remove)(&server, count, wires));
     Cost { count, micros_each, bytes_each, stalls: [growing, going], crowding: crowding() }
@@ -110,6 +113,7 @@ fn with_probes<T>(server: &Server, work: impl FnOnce() -> T) -> (T, [Duration; 2
         let connected = requests.map(|request| (loads::connect(server), request));
         let probes = connected.map(|client| scope.spawn(|| probe(client)));
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        thread::sleep(AFTERMATH);
         is_done.store(true, SeqCst);
         (outcome.expect("the load failed"), probes.map(|probe| probe.join().expect("a probe failed")))
     })

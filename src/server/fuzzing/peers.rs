@@ -74,7 +74,16 @@ pub fn peer_seeds() -> Vec<Vec<u8>> {
     let (round, rank) = (Round { member: 1, boot: 1, asker: Asker::Final, number: 1 }, Rank::default());
     let (founding, quorums) = (Founding { rank, by_majority: true }, [vec![1], vec![2]]);
     let last = Position::FOUNDING;
-    let formed = Formed { ensemble_id: 1, founding, term: 1, last, quorums, is_leader: true, may_lead: true };
+    let formed = Formed {
+        ensemble_id: 1,
+        founding,
+        term: 1,
+        last,
+        quorums,
+        addresses: Default::default(),
+        is_leader: true,
+        may_lead: true,
+    };
     let presence = Presence { list: MEMBERS.parse().unwrap(), incarnation: 1, state: State::Formed(formed) };
     let entries = vec![Entry { term: 1, data: "data".into(), ..Entry::default() }].into();
     let client = Arc::new(Client {
