@@ -13,8 +13,6 @@ pub struct ReplyHeader {
 }
 
 impl ReplyHeader {
-    pub const BYTES: usize = 16;
-
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_i32(self.xid);
         out.put_i64(self.zxid);

@@ -30,8 +30,6 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub(crate) const BYTES: usize = 68;
-
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_i64(self.czxid);
         out.put_i64(self.mzxid);

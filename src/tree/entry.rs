@@ -130,10 +130,6 @@ impl EntryWriter {
         self.bytes.len() - Self::TIME_BYTES
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     pub fn begin_batch(&mut self, batch: Batch) {
         self.bytes.put_u8(BATCH);
         self.bytes.put_u64(batch.boot);
