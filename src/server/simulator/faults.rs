@@ -135,7 +135,7 @@ impl World {
 
     /// Inside one of its next disk operations, or soon anyway.
     fn crash_soon(&mut self, host: Host, operations: u64) {
-        if self.machines[host].process.is_some() {
+        if self.machines[host].process.is_some() && !self.machines[host].disk.has_stopped() {
             self.machines[host].disk.stop_after(self.rng.u64(..operations));
             self.at_in_this_run(host, self.now() + 300 * MS, move |world| world.end(host, Ending::PowerLost));
         }
