@@ -159,7 +159,9 @@ pub trait Put {
     {
         let items = items.into_iter();
         self.put_length(items.len());
-        items.for_each(|item| put(self, item));
+        for item in items {
+            put(self, item);
+        }
     }
 }
 

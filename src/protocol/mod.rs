@@ -6,6 +6,7 @@
 
 mod acl;
 mod codec;
+mod create;
 mod error;
 mod handshake;
 mod opcode;
@@ -14,15 +15,18 @@ pub mod quota;
 mod reply;
 mod request;
 mod stat;
+mod watch;
 
 pub use acl::{Acl, EncodedAcl, Permissions, digest_id};
 pub use codec::{Malformed, Put, Reader};
+pub use create::{Create, CreateMode};
 pub use error::ErrorCode;
 pub use handshake::{ConnectReply, ConnectRequest, PASSWORD_BYTES, Password};
 pub use opcode::OpCode;
-pub use reply::{EventType, MultiHeader, Notification, ReplyHeader};
-pub use request::{Create, CreateMode, Reconfig, Request, RequestHeader, SetWatches, WatchMode, WatcherType};
+pub use reply::{MultiHeader, ReplyHeader};
+pub use request::{Reconfig, Request, RequestHeader};
 pub use stat::Stat;
+pub use watch::{EventType, Notification, SetWatches, WatchMode, WatcherType};
 
 /// The xids that name a kind of message instead of counting requests.
 pub mod xid {

@@ -10,6 +10,7 @@ pub fn is_valid(path: &str) -> bool {
     // ZooKeeper tests UTF-16 units, so refusing surrogates refuses everything above U+FFFF.
     let forbidden =
         |c| matches!(c, '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    // No early exit, so that the compiler can test many bytes at once.
     let printable_ascii = path.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
     path.starts_with('/')
         && (printable_ascii || !path.contains(forbidden))

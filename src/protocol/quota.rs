@@ -20,9 +20,14 @@ impl Quota {
     pub fn parse(data: &[u8]) -> Self {
         let text = String::from_utf8_lossy(data);
         let value = |key| {
-            let mut pairs = text.rsplit([',', ';']).map(|part| part.split('='));
-            let found = pairs.find_map(|mut pair| (pair.next() == Some(key)).then(|| pair.next()));
-            found.flatten().and_then(|number| number.parse().ok()).unwrap_or(UNSET)
+            // The last mention of a key wins.
+            for part in text.rsplit([',', ';']) {
+                let mut words = part.split('=');
+                if words.next() == Some(key) {
+                    return words.next().and_then(|number| number.parse().ok()).unwrap_or(UNSET);
+                }
+            }
+            UNSET
         };
         Self {
             count: value("count"),

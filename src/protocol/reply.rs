@@ -1,8 +1,6 @@
-//! The headers of replies, and watch notifications.
+//! The headers of replies.
 
-use std::borrow::Cow;
-
-use super::{ErrorCode, Malformed, OpCode, Put, Reader, wire_enum, xid};
+use super::{ErrorCode, Malformed, OpCode, Put, Reader};
 
 /// Starts every reply. A body follows only if `error` is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,44 +54,5 @@ impl MultiHeader {
 
     pub fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
         Ok(Self { opcode: reader.i32()?, done: reader.bool()?, error: reader.i32()? })
-    }
-}
-
-wire_enum! {
-    /// What happened to a watched node.
-    pub enum EventType {
-        /// The node was created.
-        NodeCreated = 1,
-        /// The node was deleted.
-        NodeDeleted = 2,
-        /// The node's data was set.
-        NodeDataChanged = 3,
-        /// A child was created or deleted.
-        NodeChildrenChanged = 4,
-    }
-}
-
-/// The body of a reply whose xid is [`xid::NOTIFICATION`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notification<'a> {
-    pub kind: EventType,
-    pub path: Cow<'a, str>,
-}
-
-impl<'a> Notification<'a> {
-    const STATE_CONNECTED: i32 = 3;
-
-    /// Writes the reply header too.
-    pub fn encode(&self, zxid: i64, out: &mut Vec<u8>) {
-        ReplyHeader { xid: xid::NOTIFICATION, zxid, error: 0 }.encode(out);
-        out.put_i32(self.kind as i32);
-        out.put_i32(Self::STATE_CONNECTED);
-        out.put_text(&self.path);
-    }
-
-    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
-        let kind = EventType::from_wire(reader.i32()?).ok_or(Malformed)?;
-        reader.i32()?;
-        Ok(Self { kind, path: reader.text()? })
     }
 }

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{EncodedAcl, Malformed, MultiHeader, OpCode, Put, Reader, wire_enum};
+use super::{
+    Create, EncodedAcl, Malformed, MultiHeader, OpCode, Put, Reader, SetWatches, WatchMode, WatcherType,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestHeader {
@@ -16,89 +18,12 @@ impl RequestHeader {
     }
 }
 
-wire_enum! {
-    /// The `flags` of a create.
-    pub enum CreateMode {
-        Persistent = 0,
-        Ephemeral = 1,
-        PersistentSequential = 2,
-        EphemeralSequential = 3,
-        Container = 4,
-        Ttl = 5,
-        TtlSequential = 6,
-    }
-}
-
-impl CreateMode {
-    pub fn is_sequential(self) -> bool {
-        matches!(self, Self::PersistentSequential | Self::EphemeralSequential | Self::TtlSequential)
-    }
-
-    pub fn is_ephemeral(self) -> bool {
-        matches!(self, Self::Ephemeral | Self::EphemeralSequential)
-    }
-
-    pub fn has_ttl(self) -> bool {
-        matches!(self, Self::Ttl | Self::TtlSequential)
-    }
-}
-
-wire_enum! {
-    /// What a watch that stays set covers.
-    pub enum WatchMode {
-        /// The node's data and its list of children.
-        Persistent = 0,
-        /// The creation, data and deletion of the node and everything below it.
-        PersistentRecursive = 1,
-    }
-}
-
-wire_enum! {
-    /// Which of a path's watches to check or remove.
-    pub enum WatcherType {
-        /// The one-shot watch on its children.
-        Children = 1,
-        /// The one-shot watch on its data or existence.
-        Data = 2,
-        /// All of them.
-        Any = 3,
-        /// The persistent watch.
-        Persistent = 4,
-        /// The recursive watch.
-        PersistentRecursive = 5,
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Create<'a> {
-    /// One of the four create opcodes. All but `Create` ask for a `Stat` in the reply.
-    pub opcode: OpCode,
-    pub path: Cow<'a, str>,
-    pub data: Option<&'a [u8]>,
-    pub acl: EncodedAcl<'a>,
-    /// A [`CreateMode`], unchecked: a bad one has its own error code.
-    pub flags: i32,
-    /// On the wire only with `CreateTtl`; -1 otherwise.
-    pub ttl_ms: i64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reconfig<'a> {
     pub joining: Option<Cow<'a, str>>,
     pub leaving: Option<Cow<'a, str>>,
     pub new_members: Option<Cow<'a, str>>,
     pub version: i64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SetWatches<'a> {
-    /// The last zxid that the client saw.
-    pub relative_zxid: i64,
-    pub data: Vec<Cow<'a, str>>,
-    pub exist: Vec<Cow<'a, str>>,
-    pub child: Vec<Cow<'a, str>>,
-    pub persistent: Vec<Cow<'a, str>>,
-    pub recursive: Vec<Cow<'a, str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -314,33 +239,6 @@ impl<'a> Request<'a> {
     }
 }
 
-impl<'a> Create<'a> {
-    pub fn mode(&self) -> Option<CreateMode> {
-        CreateMode::from_wire(self.flags)
-    }
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.put_text(&self.path);
-        out.put_nullable_bytes(self.data);
-        out.put_raw(self.acl.0);
-        out.put_i32(self.flags);
-        if self.opcode == OpCode::CreateTtl {
-            out.put_i64(self.ttl_ms);
-        }
-    }
-
-    fn decode(opcode: OpCode, body: &mut Reader<'a>) -> Result<Self, Malformed> {
-        Ok(Self {
-            opcode,
-            path: body.text()?,
-            data: body.nullable_bytes()?,
-            acl: EncodedAcl::decode(body)?,
-            flags: body.i32()?,
-            ttl_ms: if opcode == OpCode::CreateTtl { body.i64()? } else { -1 },
-        })
-    }
-}
-
 impl<'a> Reconfig<'a> {
     fn encode(&self, out: &mut Vec<u8>) {
         for list in [&self.joining, &self.leaving, &self.new_members] {
@@ -355,29 +253,6 @@ impl<'a> Reconfig<'a> {
             leaving: body.nullable_text()?,
             new_members: body.nullable_text()?,
             version: body.i64()?,
-        })
-    }
-}
-
-impl<'a> SetWatches<'a> {
-    fn encode(&self, opcode: OpCode, out: &mut Vec<u8>) {
-        out.put_i64(self.relative_zxid);
-        let lists = [&self.data, &self.exist, &self.child, &self.persistent, &self.recursive];
-        for paths in &lists[..if opcode == OpCode::SetWatches2 { 5 } else { 3 }] {
-            out.put_list(*paths, |out, path| out.put_text(path));
-        }
-    }
-
-    fn decode(opcode: OpCode, body: &mut Reader<'a>) -> Result<Self, Malformed> {
-        let relative_zxid = body.i64()?;
-        let mut paths = |present| if present { body.list(Reader::text) } else { Ok(Vec::new()) };
-        Ok(Self {
-            relative_zxid,
-            data: paths(true)?,
-            exist: paths(true)?,
-            child: paths(true)?,
-            persistent: paths(opcode == OpCode::SetWatches2)?,
-            recursive: paths(opcode == OpCode::SetWatches2)?,
         })
     }
 }
