@@ -9,7 +9,7 @@ use std::mem;
 pub struct BadLength(pub [u8; 4]);
 
 /// A frame's body, borrowed from the input unless it arrived in pieces.
-pub type Frame<'a> = std::borrow::Cow<'a, [u8]>;
+type Frame<'a> = std::borrow::Cow<'a, [u8]>;
 
 /// Remembers the one frame that a read cut off. Between frames it holds no memory.
 #[derive(Debug, Default)]

@@ -1,4 +1,4 @@
-//! Sockets, framing and outgoing buffers, shared by the client port, the peer port and the client.
+//! Sockets, framing, outgoing buffers, TLS and SASL, shared by the client port, the peer port and the client.
 //!
 //! Knows nothing about: what the frames mean.
 

@@ -24,7 +24,8 @@ pub struct Credentials(StageSender<Job>);
 impl Credentials {
     /// Starts no thread unless the settings give it work.
     pub fn start(spawner: &Spawner, shared: &Arc<Shared>) -> Result<Self> {
-        let (security, (sender, inbox)) = (&shared.config.security, threads::channel());
+        let security = &shared.config.security;
+        let (sender, inbox) = threads::channel();
         let next_reload = security.reloads_certificates().then(|| shared.started + RELOAD_INTERVAL);
         if next_reload.is_some() || security.sasl.as_ref().is_some_and(ServerLogin::may_block) {
             spawner.stage(Worker { shared: shared.clone(), next_reload }, inbox)?;

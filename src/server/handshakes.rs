@@ -53,7 +53,9 @@ fn run(mut inbox: PolledInbox<(Stream, Done)>, timeout: Duration, count_max: usi
     loop {
         inbox.wait(table.values().next().map(|oldest| oldest.deadline))?;
         let now = Instant::now();
-        inbox.events().for_each(|event| advance(&mut table, event.key));
+        for event in inbox.events() {
+            advance(&mut table, event.key);
+        }
         for input in inbox.drain() {
             let Some((stream, done)) = input else { return Ok(()) };
             let stream = PolledStream::new(stream, inbox.poller());
@@ -65,28 +67,29 @@ fn run(mut inbox: PolledInbox<(Stream, Done)>, timeout: Duration, count_max: usi
             && let Some(oldest) = table.first_entry()
             && (now >= oldest.get().deadline || count > count_max)
         {
-            (oldest.remove().done)(Err(io::Error::new(
-                ErrorKind::TimedOut,
-                "the TLS handshake took too long",
-            )));
+            let error = io::Error::new(ErrorKind::TimedOut, "the TLS handshake took too long");
+            (oldest.remove().done)(Err(error));
         }
     }
 }
 
 fn advance(table: &mut Table, key: usize) {
     let Some(mut unfinished) = table.remove(&key) else { return };
-    let stream = &mut unfinished.stream;
-    let is_over = stream.handshake().and_then(|is_over| {
-        let write = stream.wants_write();
-        if is_over {
-            Ok(true)
-        } else {
-            stream.set_interest(key, Interest { read: !write, write }).map(|()| false)
+    match step(&mut unfinished.stream, key) {
+        Ok(false) => {
+            table.insert(key, unfinished);
         }
-    });
-    match is_over {
-        Ok(false) => drop(table.insert(key, unfinished)),
         Ok(true) => (unfinished.done)(Ok(unfinished.stream.into_stream())),
         Err(error) => (unfinished.done)(Err(error)),
     }
+}
+
+/// Says whether the handshake is over. If not, the poller reports when it can go on.
+fn step(stream: &mut PolledStream, key: usize) -> io::Result<bool> {
+    if stream.handshake()? {
+        return Ok(true);
+    }
+    let write = stream.wants_write();
+    stream.set_interest(key, Interest { read: !write, write })?;
+    Ok(false)
 }

@@ -30,21 +30,23 @@ pub struct Listener {
 impl Listener {
     /// As in Java, the wildcard covers IPv6 too where the machine has it.
     pub fn bind(address: &Address, backlog: Option<i32>) -> io::Result<Self> {
-        let candidates: Vec<SocketAddr> = match address.is_wildcard() {
-            true => vec![
+        let mut candidates: Vec<SocketAddr>;
+        if address.is_wildcard() {
+            candidates = vec![
                 (Ipv6Addr::UNSPECIFIED, address.port).into(),
                 (Ipv4Addr::UNSPECIFIED, address.port).into(),
-            ],
-            false => address.to_socket_addrs()?.collect(),
-        };
+            ];
+        } else {
+            candidates = address.to_socket_addrs()?.collect();
+            // Java prefers IPv4 for a name that has both.
+            candidates.sort_by_key(SocketAddr::is_ipv6);
+        }
         let mut outcome = Err(io::Error::other("the name has no address"));
-        // Java prefers IPv4 for a name that has both.
-        let (preferred, others) =
-            candidates.iter().partition::<Vec<_>, _>(|it| it.is_ipv4() != address.is_wildcard());
-        for &candidate in preferred.into_iter().chain(others) {
+        for candidate in candidates {
             outcome = listen(candidate, backlog.unwrap_or(DEFAULT_BACKLOG));
-            if outcome.as_ref().map_or_else(|error| error.kind() == ErrorKind::AddrInUse, |_| true) {
-                break;
+            match &outcome {
+                Err(error) if error.kind() != ErrorKind::AddrInUse => continue,
+                _ => break,
             }
         }
         let socket = outcome?;
@@ -78,12 +80,11 @@ impl Listener {
     pub fn accept_some(&mut self, now: Instant, mut take: impl FnMut(TcpStream, SocketAddr)) {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.socket.accept().and_then(|accepted| self.outside_reserve(accepted)) {
-                Ok((socket, peer))
-                    if socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).is_ok() =>
-                {
-                    take(socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+                Ok((socket, peer)) => {
+                    if socket.set_nonblocking(true).is_ok() && socket.set_nodelay(true).is_ok() {
+                        take(socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+                    }
                 }
-                Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error)
                     if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}

@@ -98,7 +98,7 @@ impl Server {
         (self.wiring.stop)();
         // A snapshot that is cut short is simply dropped at the next start.
         self.wiring.all_ended.recv_timeout(THREADS_MAX).ok();
-        self.wiring.shared.audit.get().inspect(|audit| audit.close());
+        self.close_audit();
         for report in [first].into_iter().chain(self.reports.try_iter()) {
             if let Report::Failed(error) = report {
                 return Err(error);
@@ -117,12 +117,12 @@ impl Server {
         let ended = self.wiring.all_ended.recv_timeout(THREADS_BEFORE_RESTORE_MAX);
         ensure!(ended.is_err_and(|error| error.is_disconnected()), "a thread would not stop");
 
+        self.close_audit();
         let shared = &self.wiring.shared;
-        shared.audit.get().inspect(|audit| audit.close());
         let zxid_seen = std::mem::take(&mut *shared.tree.write()).zxid().max(tree.zxid());
         let by_clock = storage::zxid_by_clock(jiff::Timestamp::now().as_second());
-        let (zxid, mut config) =
-            (storage::begin_new_history(&mut tree, zxid_seen.max(by_clock))?, shared.config.clone());
+        let zxid = storage::begin_new_history(&mut tree, zxid_seen.max(by_clock))?;
+        let mut config = shared.config.clone();
         let aside = storage::plant(&config.folders(), 0, &tree)?;
         drop(tree);
         info!("the former data is in {}", aside.display());
@@ -143,6 +143,12 @@ impl Server {
         Ok(zxid)
     }
 
+    fn close_audit(&self) {
+        if let Some(audit) = self.wiring.shared.audit.get() {
+            audit.close();
+        }
+    }
+
     fn hand_over(&self) {
         let shared = &self.wiring.shared;
         shared.send(ToSync::Retire);
@@ -158,7 +164,9 @@ impl Server {
 
     fn drain(&self) {
         let (draining, drained) = unbounded();
-        self.wiring.loops.iter().for_each(|poll_loop| poll_loop.send(LoopInput::Drain(draining.clone())));
+        for poll_loop in &self.wiring.loops {
+            poll_loop.send(LoopInput::Drain(draining.clone()));
+        }
         drop(draining);
         let patience = self.wiring.shared.limits().request_throttle.shutdown_timeout.min(DRAIN_MAX);
         if drained.recv_timeout(patience).is_err_and(|error| error.is_timeout()) {

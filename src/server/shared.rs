@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 
 use super::audit::Audit;
-use super::config::{Config, LargeRequests, Membership, RequestThrottle};
+use super::config::{Config, ConnectionThrottle, LargeRequests, Membership, RequestThrottle};
 use super::connections::{Gate, LocalSessions, ToLoop};
 use super::ensemble::{MemberId, PeerMessage, Standing, ToLinks};
 use super::metrics::Metrics;
@@ -63,7 +63,7 @@ pub struct Limits {
     pub max_connections: Option<usize>,
     pub global_outstanding_limit: usize,
     pub request_throttle: RequestThrottle,
-    pub connection_throttle: super::config::ConnectionThrottle,
+    pub connection_throttle: ConnectionThrottle,
     pub large_requests: LargeRequests,
 }
 
@@ -173,7 +173,16 @@ impl Shared {
     }
 
     pub fn send_loops(&self, message: impl Fn() -> ToLoop) {
-        (0..self.config.poll_loops).for_each(|index| self.send(Mail::Loop(index, message())));
+        for index in 0..self.config.poll_loops {
+            self.send(Mail::Loop(index, message()));
+        }
+    }
+
+    /// This request will not reach the log.
+    pub fn audit_refusal(&self, connection: ConnectionId, number: u32) {
+        if let Some(audit) = self.audit.get() {
+            audit.refuse(connection, number);
+        }
     }
 
     pub fn close_connection(&self, connection: ConnectionId, reason: CloseReason) {

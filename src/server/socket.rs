@@ -141,6 +141,14 @@ pub fn read_some<'a>(socket: &mut impl Read, buffer: &'a mut [u8]) -> io::Result
     }
 }
 
-pub fn is_transient(error: &io::Error) -> bool {
+/// Sends what a TLS socket holds back. A full socket is no error: `wants_write` shows it.
+pub fn flush_some(socket: &mut impl Write) -> io::Result<()> {
+    match socket.flush() {
+        Err(error) if is_transient(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }

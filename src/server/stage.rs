@@ -23,6 +23,13 @@ impl Now {
     }
 }
 
+/// Unguessable bits, for session ids, passwords and the links' secrets. A simulator supplies its own.
+pub type Entropy = Box<dyn FnMut() -> u64 + Send>;
+
+pub fn draw_secret(entropy: &mut Entropy) -> [u8; 16] {
+    (u128::from(entropy()) << 64 | u128::from(entropy())).to_be_bytes()
+}
+
 /// A turn is `handle` for all that is queued, then `end_turn`. An error takes the server down.
 pub trait Stage {
     const NAME: &str;

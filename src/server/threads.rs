@@ -14,9 +14,8 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use polling::{Event, Events, Poller};
 
-use super::connections::Entropy;
 use super::metrics::StageMeter;
-use super::stage::{Now, Stage};
+use super::stage::{Entropy, Now, Stage};
 use crate::net::spin;
 
 /// The allocator returns free pages to the system only while it is in use, so a server that fell quiet would keep

@@ -112,8 +112,8 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     let http_ports = HttpPorts::bind(&config)?;
 
     let loop_inboxes = (0..config.poll_loops).map(|_| PolledInbox::new()).collect::<Result<Vec<_>, _>>()?;
-    let (loops, links_inbox) =
-        (loop_inboxes.iter().map(PolledInbox::sender).collect::<Vec<_>>(), PolledInbox::new()?);
+    let loops: Vec<_> = loop_inboxes.iter().map(PolledInbox::sender).collect();
+    let links_inbox = PolledInbox::new()?;
     channels! {
         loops, links_inbox.sender();
         Throttle => throttle, Prep => prep, Sync => sync, Final => last, Snapshots => snapshots, Chores => chores,
@@ -125,7 +125,8 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     shared.metrics.stages = name_meters(&shared.config, &loop_inboxes, meters, &links_inbox);
     let shared = Arc::new(shared);
     let (alive, all_ended) = unbounded();
-    let (spawner, share) = (Spawner { reports: reports.clone(), _alive: alive }, || shared.clone());
+    let spawner = Spawner { reports: reports.clone(), _alive: alive };
+    let share = || shared.clone();
 
     let (config, security) = (&shared.config, &shared.config.security);
     if security.audit_enabled {
@@ -148,8 +149,9 @@ pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
     let stop_admin =
         start_admin(&spawner, Inspector::new(share(), client_address, reports.clone()), admin, http_ports)?;
     for (index, inbox) in loop_inboxes.into_iter().enumerate() {
-        let (ports, all_loops, credentials) =
-            (std::mem::take(&mut ports), loops.clone(), credentials.clone());
+        // The first loop takes the ports.
+        let ports = std::mem::take(&mut ports);
+        let (all_loops, credentials) = (loops.clone(), credentials.clone());
         // The connection limits bound their number.
         let start_handshakes = |_| Handshakes::start(&spawner, config.handshake_timeout, usize::MAX);
         let handshakes = security.client_tls.as_ref().map(start_handshakes).transpose()?;
@@ -195,7 +197,8 @@ fn start_admin(
     ports: HttpPorts,
 ) -> Result<impl Fn() + Send + use<>> {
     let (inspector, http_inbox) = (Arc::new(inspector), PolledInbox::new()?);
-    let ((reports, reports_inbox), (monitor, monitor_inbox)) = (threads::channel(), threads::channel());
+    let (reports, reports_inbox) = threads::channel();
+    let (monitor, monitor_inbox) = threads::channel();
     spawner.stage(Monitor::new(inspector.clone()), monitor_inbox)?;
     spawner.stage(Reports(inspector.clone()), reports_inbox)?;
     spawner.stage(Admin { inspector: inspector.clone(), reports }, words)?;

@@ -75,7 +75,11 @@ impl Tree {
         let id = self.existing(path::CONFIG)?;
         self.update(id, |node| {
             node.set_data(Some(config.as_bytes()));
-            node.change_meta(|meta| (meta.version, meta.mzxid, meta.mtime) = (-1, version, time_ms));
+            node.change_meta(|meta| {
+                meta.version = -1;
+                meta.mzxid = version;
+                meta.mtime = time_ms;
+            });
         });
         Ok(id)
     }
@@ -89,12 +93,20 @@ impl Tree {
         let zxid = self.zxid;
         match change {
             Change::Create { path, data, acl, kind, wants_stat } => {
-                let parent = self.vacant_parent(path, kind)?;
-                let (czxid, mzxid, pzxid, ctime, mtime) = (zxid, zxid, zxid, time_ms, time_ms);
-                let meta = Meta { czxid, mzxid, pzxid, ctime, mtime, kind, ..Meta::default() };
+                let parent = self.vacant_parent(path, kind).ok_or_else(|| Diverged::at(path))?;
+                let meta = Meta {
+                    czxid: zxid,
+                    mzxid: zxid,
+                    pzxid: zxid,
+                    ctime: time_ms,
+                    mtime: time_ms,
+                    kind,
+                    ..Meta::default()
+                };
                 let id = self.insert(parent, path, data, acl, meta);
                 self.update_meta(parent, |meta| {
-                    (meta.children_created, meta.pzxid) = (meta.children_created.wrapping_add(1), zxid);
+                    meta.children_created = meta.children_created.wrapping_add(1);
+                    meta.pzxid = zxid;
                 });
                 self.start_counting_if_stats_node(path);
                 self.count_usage(path, 1, self.node(id).data_len() as i64);
@@ -110,8 +122,9 @@ impl Tree {
                 self.update(id, |node| {
                     node.set_data(data);
                     node.change_meta(|meta| {
-                        (meta.version, meta.mzxid, meta.mtime) =
-                            (meta.version.wrapping_add(1), zxid, time_ms);
+                        meta.version = meta.version.wrapping_add(1);
+                        meta.mzxid = zxid;
+                        meta.mtime = time_ms;
                     });
                 });
                 self.count_usage(path, 0, growth);

@@ -59,8 +59,12 @@ impl Arena {
     pub fn push_chunk(&mut self, slots: [Option<Node>; CHUNK_NODES]) -> [NodeId; CHUNK_NODES] {
         let first = self.chunks.len() * CHUNK_NODES;
         let ids = std::array::from_fn(|slot| NodeId((first + slot) as u32));
-        self.vacant
-            .extend(ids.iter().zip(&slots).rev().filter(|(_, node)| node.is_none()).map(|(&id, _)| id));
+        // Backwards, so that the lowest id is taken first.
+        for (&id, node) in ids.iter().zip(&slots).rev() {
+            if node.is_none() {
+                self.vacant.push(id);
+            }
+        }
         self.chunks.push(Arc::new(slots));
         ids
     }

@@ -79,7 +79,9 @@ impl Frozen {
         let slots = self.chunks.into_iter().flat_map(|chunk| (*chunk).clone());
         write_section(NODES, slots, &mut write, |out, slot| {
             out.put_bool(slot.is_some());
-            slot.inspect(|node| node.encode(out));
+            if let Some(node) = slot {
+                node.encode(out);
+            }
         })
     }
 }
@@ -141,7 +143,9 @@ impl Loader {
                     let owner = Owner { boot: reader.u64()?, connection: reader.u64()? };
                     self.tree.restore_session(id, timeout_ms, password, owner);
                 }
-                ACLS => drop(self.acls.insert(AclId(reader.u32()?), reader.bytes()?.into())),
+                ACLS => {
+                    self.acls.insert(AclId(reader.u32()?), reader.bytes()?.into());
+                }
                 NODES => self.add_slot(reader)?,
                 _ => return Err(Malformed),
             }
@@ -152,7 +156,9 @@ impl Loader {
     /// A fuzzer cannot compute the digest, and would never get past it.
     #[cfg(feature = "_fuzzing")]
     pub fn with_any_digest(mut self) -> Self {
-        self.summary.iter_mut().for_each(|summary| summary.digest = self.tree.digest);
+        if let Some(summary) = &mut self.summary {
+            summary.digest = self.tree.digest;
+        }
         self
     }
 

@@ -132,7 +132,11 @@ impl Tree {
     /// The node and all below it, parents first. It does not recurse, so any depth is safe.
     pub fn subtree(&self, top: NodeId) -> impl Iterator<Item = NodeId> + use<'_> {
         let mut unvisited = vec![top];
-        std::iter::from_fn(move || unvisited.pop().inspect(|&node| unvisited.extend(self.children(node))))
+        std::iter::from_fn(move || {
+            let node = unvisited.pop()?;
+            unvisited.extend(self.children(node));
+            Some(node)
+        })
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -195,7 +199,7 @@ impl Tree {
         if self.nodes.len() == 0 && path == path::ROOT {
             return Ok(self.insert(NodeId::ROOT, path, data, acl, meta));
         }
-        let parent = self.vacant_parent(path, meta.kind)?;
+        let parent = self.vacant_parent(path, meta.kind).ok_or_else(|| Diverged::at(path))?;
         Ok(self.insert(parent, path, data, acl, meta))
     }
 
@@ -216,13 +220,14 @@ impl Tree {
     }
 
     /// The parent under which a node of this kind can be added at `path`.
-    fn vacant_parent(&self, path: &str, kind: NodeKind) -> Result<NodeId, Diverged> {
+    fn vacant_parent(&self, path: &str, kind: NodeKind) -> Option<NodeId> {
+        let (parent_path, name) = path::split(path)?;
         let owner_is_known = kind.owner().is_none_or(|session| self.sessions.contains_key(&session));
-        let parent = path::split(path).filter(|_| self.nodes.len() > 0).and_then(|(parent, name)| {
-            self.find(parent)
-                .filter(|&parent| !name.is_empty() && self.child(parent, name.as_bytes()).is_none())
-        });
-        parent.filter(|_| owner_is_known).ok_or_else(|| Diverged::at(path))
+        if self.nodes.len() == 0 || name.is_empty() || !owner_is_known {
+            return None;
+        }
+        let parent = self.find(parent_path)?;
+        self.child(parent, name.as_bytes()).is_none().then_some(parent)
     }
 
     fn insert(
@@ -268,10 +273,14 @@ impl Tree {
         self.digest = self.digest.wrapping_add(self.digest_of(self.node(id)));
         match self.node(id).meta().kind {
             NodeKind::Persistent => {}
-            NodeKind::Container | NodeKind::Ttl { .. } => _ = self.reapable.insert(id),
+            NodeKind::Container | NodeKind::Ttl { .. } => {
+                self.reapable.insert(id);
+            }
             NodeKind::Ephemeral { session } => {
                 self.ephemeral_count += 1;
-                self.sessions.entry(session).and_modify(|session| _ = session.ephemerals.insert(id));
+                if let Some(session) = self.sessions.get_mut(&session) {
+                    session.ephemerals.insert(id);
+                }
             }
         }
     }
@@ -284,10 +293,14 @@ impl Tree {
             self.path_and_data_bytes.wrapping_sub((path.len() + node.data_len()) as u64);
         match node.meta().kind {
             NodeKind::Persistent => {}
-            NodeKind::Container | NodeKind::Ttl { .. } => _ = self.reapable.remove(&id),
+            NodeKind::Container | NodeKind::Ttl { .. } => {
+                self.reapable.remove(&id);
+            }
             NodeKind::Ephemeral { session } => {
                 self.ephemeral_count -= 1;
-                self.sessions.entry(session).and_modify(|session| _ = session.ephemerals.remove(&id));
+                if let Some(session) = self.sessions.get_mut(&session) {
+                    session.ephemerals.remove(&id);
+                }
             }
         }
         let (parent, hash) = (node.links().parent, self.name_hash(node.name_bytes()));

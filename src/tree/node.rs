@@ -135,8 +135,9 @@ const _: () = assert!(size_of::<Header>() == 88);
 impl Header {
     fn set_meta(&mut self, meta: Meta) {
         self.times_and_zxids = [meta.czxid, meta.mzxid, meta.pzxid, meta.ctime, meta.mtime];
-        (self.children_created, self.version, self.aversion) =
-            (meta.children_created, meta.version, meta.aversion);
+        self.children_created = meta.children_created;
+        self.version = meta.version;
+        self.aversion = meta.aversion;
         (self.kind_tag, self.kind_value) = meta.kind.to_parts();
     }
 }
@@ -257,7 +258,9 @@ impl Node {
         let header = self.header();
         out.put_u32(header.links.parent.0);
         out.put_u32(header.links.acl.0);
-        header.times_and_zxids.iter().for_each(|&word| out.put_i64(word));
+        for word in header.times_and_zxids {
+            out.put_i64(word);
+        }
         out.put_i64(header.children_created);
         out.put_i32(header.version);
         out.put_i32(header.aversion);

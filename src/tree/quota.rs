@@ -22,11 +22,8 @@ impl Tree {
     }
 
     pub(super) fn start_counting_if_stats_node(&mut self, created: &str) {
-        let covered = || created.strip_prefix(path::QUOTA)?.strip_suffix(STATS_NODE)?.strip_suffix('/');
-        let Some((covered, stats)) = covered().and_then(|covered| Some((covered, self.find(created)?)))
-        else {
-            return;
-        };
+        let Some(covered) = path_counted_by(created) else { return };
+        let Some(stats) = self.find(created) else { return };
         let mut usage = Quota { count: 0, bytes: 0, ..Quota::parse(b"") };
         for id in self.find(covered).into_iter().flat_map(|top| self.subtree(top)) {
             usage.count += 1;
@@ -63,4 +60,9 @@ impl Tree {
     fn write_quota(&mut self, id: NodeId, quota: Quota) {
         self.update(id, |node| node.set_data(Some(quota.to_string().as_bytes())));
     }
+}
+
+/// The path whose usage this node records, if it is a stats node.
+fn path_counted_by(node: &str) -> Option<&str> {
+    node.strip_prefix(path::QUOTA)?.strip_suffix(STATS_NODE)?.strip_suffix('/')
 }

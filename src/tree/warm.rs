@@ -30,23 +30,26 @@ impl Tree {
             }
             while !group.is_empty() {
                 group.retain_mut(|(at, names)| {
-                    let probe = names
-                        .next()
-                        .and_then(|name| Some((self.child_table(self.node(*at))?, self.name_hash(name))));
-                    probes.extend(probe);
-                    probe.is_some()
+                    let Some(name) = names.next() else { return false };
+                    let Some(table) = self.child_table(self.node(*at)) else { return false };
+                    probes.push((table, self.name_hash(name)));
+                    true
                 });
                 let mut probes = probes.drain(..);
                 // The hash alone is good enough for a guess, and needs no look at the node.
                 group.retain_mut(|(at, _)| {
-                    probes
-                        .next()
-                        .and_then(|(table, hash)| table.find(hash, |_| true))
-                        .map(|child| *at = child)
-                        .is_some()
+                    let guess = probes.next().and_then(|(table, hash)| table.find(hash, |_| true));
+                    let Some(child) = guess else { return false };
+                    *at = child;
+                    true
                 });
-                group.iter().for_each(|(at, _)| _ = black_box(self.nodes.get(*at).is_some()));
-                group.iter().for_each(|(at, _)| _ = black_box(self.node(*at).touch(CACHE_LINES)));
+                // One pass for the arena's slots, and one for the nodes that they point to.
+                for (at, _) in &group {
+                    black_box(self.nodes.get(*at).is_some());
+                }
+                for (at, _) in &group {
+                    black_box(self.node(*at).touch(CACHE_LINES));
+                }
             }
         }
     }

@@ -76,10 +76,19 @@ impl Server {
         let (home, port, peer_ports) =
             (TempDir::new().unwrap(), Port::reserve(), [(); 2].map(|()| Port::reserve()));
         let own = format!("dataDir={}\nclientPort={}", home.path().display(), port.number());
-        let (process, settings, jvm_flags, variables, launcher, log_start) = Default::default();
-        Self { process, kind, home, port, peer_ports, settings, jvm_flags, variables, launcher, log_start }
-            .with(SETTINGS)
-            .with(&own)
+        let blank = Self {
+            process: None,
+            kind,
+            home,
+            port,
+            peer_ports,
+            settings: BTreeMap::new(),
+            jvm_flags: Vec::new(),
+            variables: Vec::new(),
+            launcher: Vec::new(),
+            log_start: 0,
+        };
+        blank.with(SETTINGS).with(&own)
     }
 
     pub fn with(mut self, settings: &str) -> Self {
@@ -262,7 +271,10 @@ impl Server {
         let flip = |path: &PathBuf| {
             let mut bytes = fs::read(path).unwrap();
             let place = bytes.windows(text.len()).position(|window| window == text.as_bytes());
-            place.map(|at| bytes[at] ^= 1).map(|()| fs::write(path, bytes).unwrap()).is_some()
+            let Some(at) = place else { return false };
+            bytes[at] ^= 1;
+            fs::write(path, bytes).unwrap();
+            true
         };
         self.data_files(kind).into_iter().find(flip).expect("the text is on disk")
     }

@@ -169,7 +169,9 @@ fn write_out(shared: &Shared, file: Option<PathBuf>) {
             warn_limited!("the audit log lost {} events: it cannot be written fast enough", batch.lost);
         }
         if lines.len() > IDLE_BYTES_MAX {
-            (batch.text, batch.stamps, lines) = Default::default();
+            batch.text = String::new();
+            batch.stamps = Vec::new();
+            lines = String::new();
         }
         batch.text.clear();
         batch.stamps.clear();

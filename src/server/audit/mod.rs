@@ -102,7 +102,9 @@ impl Audit {
             let place = queue.binary_search_by_key(&0, |note| note.number.wrapping_sub(number) as i32);
             queue.remove(place.ok()?)
         });
-        note.inspect(|note| self.record(&note.client, note.asked.operation(), false));
+        if let Some(note) = note {
+            self.record(&note.client, note.asked.operation(), false);
+        }
     }
 
     /// A transaction that began on this member has been applied.
@@ -117,7 +119,9 @@ impl Audit {
             (Txn::Change(change), _) => self.record(&client, asked.done_by(change), true),
             (Txn::Multi(changes), Asked::Multi(parts)) => {
                 for (change, part) in changes.iter().flatten().zip(parts) {
-                    part.iter().for_each(|part| self.record(&client, part.done_by(change), true));
+                    if let Some(part) = part {
+                        self.record(&client, part.done_by(change), true);
+                    }
                 }
             }
             (txn, _) => self.record(&client, asked.operation(), matches!(txn, Txn::Reconfig { .. })),

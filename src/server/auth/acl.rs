@@ -43,8 +43,10 @@ pub fn normalise<'a>(
     if asked == EncodedAcl::OPEN {
         return Ok(asked.0.into());
     }
-    let (entries, mut seen, mut stored, mut expanded_bytes) =
-        (asked.entries(), HashSet::new(), Vec::new(), 0);
+    let entries = asked.entries();
+    let mut seen = HashSet::new();
+    let mut stored = Vec::new();
+    let mut expanded_bytes = 0;
     for entry in entries.iter().filter(|&entry| seen.insert(entry)) {
         let before = stored.len();
         if entry.scheme == "auth" {

@@ -46,8 +46,10 @@ impl Identities {
     /// With the subject of a verified client certificate, if there was one.
     pub fn with_certificate(security: &Security, ip: IpAddr, subject: Option<String>) -> Self {
         let mut identities = Self::new(ip);
-        // A subject too long to hold gives no identity.
-        subject.map(|subject| identities.add(security, Scheme::X509, subject));
+        if let Some(subject) = subject {
+            // A subject too long to hold gives no identity.
+            identities.add(security, Scheme::X509, subject).ok();
+        }
         identities
     }
 

@@ -15,11 +15,13 @@ struct Load {
 
 impl Load {
     fn add(&mut self, other: Self) {
-        (self.count, self.bytes) = (self.count + other.count, self.bytes + other.bytes);
+        self.count += other.count;
+        self.bytes += other.bytes;
     }
 
     fn subtract(&mut self, other: Self) {
-        (self.count, self.bytes) = (self.count - other.count, self.bytes - other.bytes);
+        self.count -= other.count;
+        self.bytes -= other.bytes;
     }
 }
 

@@ -66,7 +66,8 @@ impl<S: Socket> Connection<S> {
             Ok(Request::Auth { scheme, credentials }) => {
                 let error = match &security.ensemble_names {
                     Some(names) if scheme == "ensemble" => {
-                        check_ensemble(names, credentials).map(|()| None)?
+                        check_ensemble(names, credentials)?;
+                        None
                     }
                     _ => {
                         let identities = &mut Arc::make_mut(&mut self.client).identities;

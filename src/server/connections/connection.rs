@@ -20,7 +20,7 @@ use crate::server::admin::{self, ToAdmin};
 use crate::server::auth::Identities;
 use crate::server::metrics::{Answered, Traffic};
 use crate::server::pipeline::{Client, CloseReason, ConnectionId, ToFinal, UNSENT_BYTES_BUDGET};
-use crate::server::socket::{Interest, Socket, is_transient, read_some};
+use crate::server::socket::{Interest, Socket, flush_some, read_some};
 
 /// A handshake is 45 bytes.
 const HANDSHAKE_BYTES_MAX: usize = 4 << 10;
@@ -186,7 +186,7 @@ impl<S: Socket> Connection<S> {
 
     fn write(&mut self, intake: &Intake, now: Instant) -> std::io::Result<()> {
         let written = self.outgoing.write_to(&mut self.socket, WRITE_BYTES_PER_TURN)?;
-        self.socket.flush().or_else(|error| if is_transient(&error) { Ok(()) } else { Err(error) })?;
+        flush_some(&mut self.socket)?;
         if written > 0 && self.interest.write {
             // It is not being read, perhaps, but it has made room in a full socket.
             self.liveness.hear(now);

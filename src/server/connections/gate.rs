@@ -76,8 +76,11 @@ impl Gate {
     pub fn leave(&self, address: IpAddr) {
         let mut counts = self.counts.lock();
         counts.total -= 1;
-        if *counts.by_address.entry(address).and_modify(|count| *count -= 1).or_default() == 0 {
-            counts.by_address.remove(&address);
+        if let Some(count) = counts.by_address.get_mut(&address) {
+            *count -= 1;
+            if *count == 0 {
+                counts.by_address.remove(&address);
+            }
         }
     }
 
@@ -109,7 +112,8 @@ impl Gate {
             Handshake::Local => u64::from(settings.local_session_weight),
             Handshake::Resume => u64::from(settings.renew_session_weight),
         };
-        let (size, mut bucket) = (u64::from(tokens) * weight(Handshake::Global), self.bucket.lock());
+        let size = u64::from(tokens) * weight(Handshake::Global);
+        let mut bucket = self.bucket.lock();
         let fills =
             now.saturating_duration_since(bucket.filled_at).div_duration_f64(settings.fill_time) as u64;
         if fills > 0 {
@@ -118,17 +122,20 @@ impl Gate {
         }
         let left = size.saturating_sub(bucket.spent);
         if settings.freeze_time.is_some_and(|freeze| now >= bucket.chance_changed_at + freeze) {
-            let is_easing = left as f64 >= size as f64 * settings.decrease_ratio;
             let change = if left == 0 {
                 settings.drop_increase
+            } else if left as f64 >= size as f64 * settings.decrease_ratio {
+                -settings.drop_decrease
             } else {
-                -settings.drop_decrease * f64::from(is_easing)
+                0.0
             };
-            (bucket.drop_chance, bucket.chance_changed_at) =
-                ((bucket.drop_chance + change).clamp(0.0, 1.0), now);
+            bucket.drop_chance = (bucket.drop_chance + change).clamp(0.0, 1.0);
+            bucket.chance_changed_at = now;
         }
         let is_granted = left >= weight(kind) && draw >= bucket.drop_chance;
-        bucket.spent += weight(kind) * u64::from(is_granted);
+        if is_granted {
+            bucket.spent += weight(kind);
+        }
         is_granted
     }
 

@@ -7,12 +7,10 @@ use std::time::{Duration, Instant};
 use super::connection::{Connection, Phase};
 use super::gate::Handshake;
 use super::intake::Intake;
-use crate::protocol::{ConnectReply, ConnectRequest, Reader};
+use crate::protocol::{ConnectReply, ConnectRequest, Password, Reader};
 use crate::server::pipeline::{CloseReason, Op, SessionClaim, ToFinal};
 use crate::server::socket::Socket;
-
-/// Unguessable bits, for session ids and passwords.
-pub type Entropy = Box<dyn FnMut() -> u64 + Send>;
+use crate::server::stage::draw_secret;
 
 impl<S: Socket> Connection<S> {
     pub(super) fn handshake(
@@ -35,7 +33,8 @@ impl<S: Socket> Connection<S> {
         // A session from read-only mode ends with that mode, or it could never own an ephemeral node.
         let is_local = (read_only || (config.local_sessions_enabled && config.is_ensemble()))
             && (is_new_session || shared.local_sessions.lock().is_claimed_by(session, &password, now));
-        if !intake.takes_sessions() || (read_only && !(is_local && request.read_only == Some(true))) {
+        let suits_read_only = is_local && request.read_only == Some(true);
+        if !intake.takes_sessions() || (read_only && !suits_read_only) {
             return Err(CloseReason::NotServing);
         }
         let (kind, op) = match (is_new_session, is_local) {
@@ -67,22 +66,17 @@ impl<S: Socket> Connection<S> {
         let greeting =
             ConnectReply { timeout_ms, session, password, read_only: request.read_only.map(|_| read_only) };
         shared.send(ToFinal::Opened(self.client.clone(), greeting));
-        self.submit(
-            intake,
-            0,
-            op,
-            &SessionClaim { last_zxid_seen: request.last_zxid_seen, password }.encode(),
-            now,
-        )
+        let claim = SessionClaim { last_zxid_seen: request.last_zxid_seen, password };
+        self.submit(intake, 0, op, &claim.encode(), now)
     }
 }
 
 impl Intake {
     /// As in ZooKeeper an id starts with its member's. The rest is random, so no clock can repeat one.
-    fn mint_session(&mut self) -> (i64, [u8; 16]) {
+    fn mint_session(&mut self) -> (i64, Password) {
         let member = self.shared.config.my_id.unwrap_or(1) << 56;
-        let password = u128::from((self.entropy)()) << 64 | u128::from((self.entropy)());
-        ((member | (self.entropy)() >> 8 | 1) as i64, password.to_be_bytes())
+        let password = draw_secret(&mut self.entropy);
+        ((member | (self.entropy)() >> 8 | 1) as i64, password)
     }
 
     fn draw_fraction(&mut self) -> f64 {

@@ -4,7 +4,6 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Entropy;
 use super::admission::Budget;
 use super::authentication::SaslStep;
 use super::connection::{Connection, Phase};
@@ -13,6 +12,7 @@ use crate::server::metrics::LoopMeter;
 use crate::server::pipeline::{CloseReason, Op, Pending, Requests, SessionClaim, ToFinal, ToThrottle};
 use crate::server::shared::{Limits, Mode, Service, Shared};
 use crate::server::socket::Socket;
+use crate::server::stage::Entropy;
 
 /// A full batch leaves before the turn ends, so that the next stage works while this one reads.
 const BATCH_REQUESTS: usize = 256;
@@ -36,20 +36,18 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(shared: Arc<Shared>, entropy: Entropy) -> Self {
-        let (budget, meter, departed, for_final, for_throttle) = Default::default();
-        let (limits, service, is_draining) = (shared.limits(), Service::None, false);
         let mut intake = Self {
+            limits: shared.limits(),
             shared,
-            limits,
-            service,
-            is_draining,
-            budget,
+            service: Service::None,
+            is_draining: false,
+            budget: Budget::default(),
             entropy,
-            meter,
-            departed,
+            meter: LoopMeter::default(),
+            departed: Vec::new(),
             slow_sasl_steps: Vec::new(),
-            for_final,
-            for_throttle,
+            for_final: Requests::default(),
+            for_throttle: Requests::default(),
         };
         intake.adopt_limits();
         intake
@@ -111,7 +109,9 @@ impl<S: Socket> Connection<S> {
             RequestHeader::decode(&mut reader).or(Err(CloseReason::Malformed))?;
         let body = reader.rest();
         self.latest.opcode = OpCode::from_wire(opcode);
-        self.latest.xid = Some(xid).filter(|&xid| xid >= 0).or(self.latest.xid);
+        if xid >= 0 {
+            self.latest.xid = Some(xid);
+        }
         if intake.meter.sampler.is_due() {
             intake.meter.sampler.take(self.client.session, self.peer, self.latest.opcode, body);
         }
@@ -158,7 +158,7 @@ impl<S: Socket> Connection<S> {
         let is_large = large.threshold_bytes.is_some_and(|threshold| body.len() > threshold);
         if is_large && !intake.shared.gate.reserve_large(body.len(), large.max_bytes) {
             intake.shared.metrics.large_requests_rejected.add(1);
-            intake.shared.audit.get().inspect(|audit| audit.refuse(self.id, self.next_number));
+            intake.shared.audit_refusal(self.id, self.next_number);
             return Err(CloseReason::LargeRequestBudget);
         }
         self.in_flight.admit(body.len(), is_large, op.is_write(), now, &mut intake.budget);

@@ -65,6 +65,9 @@ impl LocalSessions {
     pub(super) fn take(&mut self, session: i64, connection: ConnectionId) -> Option<Password> {
         let is_holder =
             matches!(self.table.get(&session)?.1, Holder::Connection(holding) if holding == connection);
-        is_holder.then(|| self.table.remove(&session)).flatten().map(|(password, _)| password)
+        if !is_holder {
+            return None;
+        }
+        self.table.remove(&session).map(|(password, _)| password)
     }
 }

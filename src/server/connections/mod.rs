@@ -2,6 +2,7 @@
 //!
 //! `Connections` is one poll loop's state, and runs on any [`Socket`]. `poll_loop` is its thread.
 //! Invariant: it never blocks, and never touches the tree or the disk.
+//! Knows nothing about: what the tree holds, the log, Raft's messages.
 
 mod admission;
 mod authentication;
@@ -26,16 +27,16 @@ use log::{debug, info};
 use slab::Slab;
 
 pub use gate::Gate;
-pub use handshake::Entropy;
+
 pub use local_sessions::LocalSessions;
 pub use ports::ClientPort;
 pub use survey::ConnectionFacts;
 
 use super::auth::Identities;
 use super::pipeline::{CloseReason, ConnectionId, Part, Piece, Replies, ToFinal};
-use super::shared::{Mode, Service, Shared};
+use super::shared::{Service, Shared};
 use super::socket::Socket;
-use super::stage::SliceWanted;
+use super::stage::{Entropy, SliceWanted};
 use super::warn::warn_limited;
 use connection::{Connection, Phase};
 use intake::Intake;
@@ -68,9 +69,15 @@ pub struct Connections<S> {
 
 impl<S: Socket> Connections<S> {
     pub fn new(shared: Arc<Shared>, index: usize, entropy: Entropy) -> Self {
-        let (slab, dirty, next_upkeep) = Default::default();
-        let (intake, read_buffer) = (Intake::new(shared, entropy), vec![0; READ_BYTES].into());
-        Self { index, slab, serial: 0, intake, read_buffer, dirty, next_upkeep }
+        Self {
+            index,
+            slab: Slab::new(),
+            serial: 0,
+            intake: Intake::new(shared, entropy),
+            read_buffer: vec![0; READ_BYTES].into(),
+            dirty: Vec::new(),
+            next_upkeep: None,
+        }
     }
 
     pub fn adopt(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
@@ -83,8 +90,11 @@ impl<S: Socket> Connections<S> {
     fn reserve(&self, peer: SocketAddr) -> bool {
         let shared = &self.intake.shared;
         let entered = shared.gate.enter(peer.ip(), &shared.limits.read());
-        shared.metrics.connection_rejected.add(entered.is_err().into());
-        entered.map_err(|reason| self.report_close(peer, None, reason, None)).is_ok()
+        if let Err(reason) = entered {
+            shared.metrics.connection_rejected.add(1);
+            self.report_close(peer, None, reason, None);
+        }
+        entered.is_ok()
     }
 
     fn adopt_reserved(&mut self, socket: S, peer: SocketAddr, identities: Identities, now: Instant) {
@@ -194,7 +204,7 @@ impl<S: Socket> Connections<S> {
     /// Clients stay through an election, but not across a change to or from read-only mode.
     fn change_service(&mut self, service: Service, now: Instant) {
         let was_read_only = mem::replace(&mut self.intake.service, service).is_read_only();
-        if !self.intake.takes_sessions() || was_read_only || service == Service::Serving(Mode::ReadOnly) {
+        if !self.intake.takes_sessions() || was_read_only || service.is_read_only() {
             self.close_where(now, |connection| connection.session().map(|_| CloseReason::NotServing));
         }
     }
@@ -202,7 +212,9 @@ impl<S: Socket> Connections<S> {
     fn close_where(&mut self, now: Instant, reason: impl Fn(&Connection<S>) -> Option<CloseReason>) {
         let doomed: Vec<_> =
             self.slab.iter().filter_map(|(slot, connection)| Some((slot, reason(connection)?))).collect();
-        doomed.into_iter().for_each(|(slot, reason)| self.close(slot, reason, now));
+        for (slot, reason) in doomed {
+            self.close(slot, reason, now);
+        }
     }
 
     fn close(&mut self, slot: usize, reason: CloseReason, now: Instant) {

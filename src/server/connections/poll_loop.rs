@@ -52,7 +52,9 @@ impl PollLoop {
             transports.push(transport);
         }
         let mut connections = Connections::new(self.shared.clone(), self.index, system_entropy());
-        let (mut dealt_to, mut draining, mut now) = (self.all_loops.iter().cycle(), None, Instant::now());
+        let mut dealt_to = self.all_loops.iter().cycle();
+        let mut draining = None;
+        let mut now = Instant::now();
         loop {
             self.inbox.wait(
                 listeners.iter().filter_map(Listener::resume_at).chain(connections.deadline(now)).min(),
@@ -62,9 +64,8 @@ impl PollLoop {
                 let port = FIRST_LISTENER_KEY - event.key;
                 match listeners.get_mut(port) {
                     Some(listener) => listener.accept_some(now, |socket, peer| {
-                        dealt_to
-                            .next()
-                            .inspect(|next| next.send(LoopInput::Accepted(socket, peer, transports[port])));
+                        let next = dealt_to.next().expect("there is a poll loop");
+                        next.send(LoopInput::Accepted(socket, peer, transports[port]));
                     }),
                     None => connections.handle_ready(event.key, event.readable, event.writable, now),
                 }
@@ -95,7 +96,9 @@ impl PollLoop {
                 let sender = self.inbox.sender();
                 self.credentials.run(move || sender.send(LoopInput::Sasl(step.take().into())));
             }
-            listeners.iter_mut().for_each(|listener| listener.resume_if_due(now));
+            for listener in &mut listeners {
+                listener.resume_if_due(now);
+            }
             draining.take_if(|_| connections.is_drained());
         }
     }
@@ -118,19 +121,21 @@ impl PollLoop {
             let stream = PolledStream::new(Stream::plain(socket), self.inbox.poller());
             return connections.adopt(stream, peer, Identities::new(peer.ip()), now);
         };
-        if connections.reserve(peer) {
-            if !self.shared.gate.begin_tls_handshake(config.security.max_tls_handshakes) {
-                self.shared.metrics.tls_handshake_exceeded.add(1);
-                let refusal = io::Error::other("netty.server.outstandingHandshake.limit is reached");
-                return self.settle(connections, Err(refusal), peer, now);
-            }
-            let sender = self.inbox.sender();
-            let done = move |outcome| sender.send(LoopInput::Handshaken(outcome, peer));
-            match if transport == Transport::Either { tls.accept_either(socket) } else { tls.accept(socket) }
-            {
-                Ok(stream) => handshakes.shake(stream, done),
-                Err(error) => done(Err(error)),
-            }
+        if !connections.reserve(peer) {
+            return;
+        }
+        if !self.shared.gate.begin_tls_handshake(config.security.max_tls_handshakes) {
+            self.shared.metrics.tls_handshake_exceeded.add(1);
+            let refusal = io::Error::other("netty.server.outstandingHandshake.limit is reached");
+            return self.settle(connections, Err(refusal), peer, now);
+        }
+        let sender = self.inbox.sender();
+        let done = move |outcome| sender.send(LoopInput::Handshaken(outcome, peer));
+        let accepted =
+            if transport == Transport::Either { tls.accept_either(socket) } else { tls.accept(socket) };
+        match accepted {
+            Ok(stream) => handshakes.shake(stream, done),
+            Err(error) => done(Err(error)),
         }
     }
 
@@ -157,14 +162,15 @@ impl PollLoop {
             Err(error) => {
                 let reason = match error.kind() {
                     ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => CloseReason::ClientHungUp,
-                    ErrorKind::TimedOut => CloseReason::HandshakeTimedOut,
-                    _ => CloseReason::TlsFailed,
+                    ErrorKind::TimedOut => {
+                        shared.metrics.sessionless_connections_expired.add(1);
+                        CloseReason::HandshakeTimedOut
+                    }
+                    _ => {
+                        shared.metrics.unsuccessful_handshake.add(1);
+                        CloseReason::TlsFailed
+                    }
                 };
-                shared
-                    .metrics
-                    .sessionless_connections_expired
-                    .add((reason == CloseReason::HandshakeTimedOut).into());
-                shared.metrics.unsuccessful_handshake.add((reason == CloseReason::TlsFailed).into());
                 shared.gate.leave(peer.ip());
                 connections.report_close(peer, None, reason, Some(&error.to_string()));
             }

@@ -48,7 +48,8 @@ impl<S: Socket> Connections<S> {
 
     pub(super) fn reset_statistics(&mut self) {
         for (_, connection) in &mut self.slab {
-            (connection.traffic, connection.latest) = Default::default();
+            connection.traffic = Traffic::default();
+            connection.latest = Latest::default();
         }
     }
 }

@@ -24,7 +24,9 @@ impl<S: Socket> Connections<S> {
             if !connection.in_flight.is_empty() && connection.outgoing.is_empty() {
                 connection.liveness.hear(now);
             }
-            active.extend(connection.has_news_for_leader().then_some(connection.client.session));
+            if connection.has_news_for_leader() {
+                active.push(connection.client.session);
+            }
         }
         if !active.is_empty() {
             let number = now.duration_since(shared.started).as_micros() as u64;
@@ -32,10 +34,9 @@ impl<S: Socket> Connections<S> {
         }
         self.close_where(now, |connection| {
             let reason = connection.overdue(&shared.config, now)?;
-            shared
-                .metrics
-                .sessionless_connections_expired
-                .add((reason == CloseReason::HandshakeTimedOut).into());
+            if reason == CloseReason::HandshakeTimedOut {
+                shared.metrics.sessionless_connections_expired.add(1);
+            }
             Some(reason)
         });
         self.relieve_memory(now);
@@ -45,7 +46,9 @@ impl<S: Socket> Connections<S> {
 
     pub(super) fn confirm(&mut self, round: u64) {
         let reported = self.intake.shared.started + Duration::from_micros(round);
-        self.slab.iter_mut().for_each(|(_, connection)| connection.liveness.confirm(reported));
+        for (_, connection) in &mut self.slab {
+            connection.liveness.confirm(reported);
+        }
     }
 
     fn relieve_memory(&mut self, now: Instant) {
@@ -60,7 +63,8 @@ impl<S: Socket> Connections<S> {
         holders.sort_unstable_by_key(|&(heard, bytes, _)| (now < heard + STALL, std::cmp::Reverse(bytes)));
         for (heard, bytes, slot) in holders {
             // Large replies are mostly shared, so clients that are reading them get far more room.
-            if total <= if now < heard + STALL { 8 * limit } else { limit } {
+            let room = if now < heard + STALL { 8 * limit } else { limit };
+            if total <= room {
                 break;
             }
             total -= bytes;

@@ -17,10 +17,11 @@ use crate::net::framing::Framer;
 use crate::net::outgoing::Outgoing;
 use crate::protocol::{Put, Reader};
 use crate::server::config::Address;
-use crate::server::connections::Entropy;
+
 use crate::server::pipeline::{ToFinal, ToPrep, ToSync};
 use crate::server::shared::Shared;
-use crate::server::socket::{Interest, Socket, is_transient, read_some};
+use crate::server::socket::{Interest, Socket, flush_some, read_some};
+use crate::server::stage::{Entropy, draw_secret};
 use crate::server::warn::warn_limited;
 
 const MAGIC: [u8; 8] = *b"ROOKPEER";
@@ -170,7 +171,7 @@ impl<S: Socket> Links<S> {
             Ok(socket) => self.add_wire(socket, Side::Dialled(member), now),
             Err(error) => return self.unlink(member, &format!("cannot reach {address}: {error}"), now),
         };
-        let secret = (u128::from((self.entropy)()) << 64 | u128::from((self.entropy)())).to_be_bytes();
+        let secret = draw_secret(&mut self.entropy);
         self.peers
             .entry(member)
             .and_modify(|peer| (peer.dialled, peer.dial_at) = (Some((key, secret)), None));
@@ -243,12 +244,12 @@ impl<S: Socket> Links<S> {
     fn write(&mut self, member: MemberId, now: Instant) {
         let Some((key, _)) = self.peers[&member].dialled else { return };
         let Wire { socket, outgoing, .. } = &mut self.wires[key];
-        let written = outgoing.write_to(socket, WRITE_BYTES_PER_TURN).and_then(|_| socket.flush());
+        let written = outgoing.write_to(socket, WRITE_BYTES_PER_TURN).and_then(|_| flush_some(socket));
         let interest = Interest { read: true, write: !outgoing.is_empty() || socket.wants_write() };
-        let outcome = written.or_else(|error| if is_transient(&error) { Ok(()) } else { Err(error) });
+
         // Above all that Raft's window and this member's own writes can add up to.
         let queue_bytes_max = (256 << 20) + 64 * self.shared.config.max_frame_bytes;
-        match outcome.and_then(|()| socket.set_interest(key, interest)) {
+        match written.and_then(|()| socket.set_interest(key, interest)) {
             Err(error) => self.unlink(member, &error.to_string(), now),
             Ok(()) if outgoing.len() > queue_bytes_max => self.unlink(member, "it does not keep up", now),
             Ok(()) => {}

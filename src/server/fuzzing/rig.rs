@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 
 use crate::server::auth::Identities;
 use crate::server::config::Config;
-use crate::server::connections::{Connections, Entropy};
+use crate::server::connections::Connections;
 use crate::server::pipeline::final_stage::Final;
 use crate::server::pipeline::prep::Prep;
 use crate::server::pipeline::sync::{Chores, Snapshots, Sync};
 use crate::server::pipeline::throttle::Throttle;
 use crate::server::shared::Shared;
 use crate::server::socket::{Interest, Socket};
-use crate::server::stage::{Mail, Now, Stage};
+use crate::server::stage::{Entropy, Mail, Now, Stage};
 use crate::storage::{self, Disk, RealDisk, Seed};
 use crate::tree::Tree;
 

@@ -104,8 +104,9 @@ impl Replies {
         let piece = Piece::Copied { end };
         match self.parts.last_mut() {
             Some(last) if last.connection == connection && matches!(last.piece, Piece::Copied { .. }) => {
-                (last.piece, last.answered, last.frames) =
-                    (piece, last.answered + answered, last.frames + frames);
+                last.piece = piece;
+                last.answered += answered;
+                last.frames += frames;
             }
             _ => self.parts.push(Part { connection, piece, answered, frames }),
         }

@@ -118,7 +118,10 @@ impl Op {
 
     /// Whether the session lives or ends by it, which no overload may prevent.
     pub fn is_vital(self) -> bool {
-        !matches!(self, Self::Read(op) | Self::Write(op) if !matches!(op, OpCode::Ping | OpCode::CloseSession))
+        match self {
+            Self::Read(opcode) | Self::Write(opcode) => matches!(opcode, OpCode::Ping | OpCode::CloseSession),
+            Self::OpenSession | Self::ResumeSession | Self::GreetLocal | Self::Answered { .. } => true,
+        }
     }
 }
 
@@ -194,11 +197,12 @@ impl Requests {
         if self.is_empty() {
             return Self::default();
         }
-        let (runs, slots) = (Vec::with_capacity(self.runs.len()), Vec::with_capacity(self.len()));
-        std::mem::replace(
-            self,
-            Self { runs, slots, bodies: Vec::with_capacity(self.bodies.len().min(BODY_BYTES_MAX)) },
-        )
+        let next = Self {
+            runs: Vec::with_capacity(self.runs.len()),
+            slots: Vec::with_capacity(self.len()),
+            bodies: Vec::with_capacity(self.bodies.len().min(BODY_BYTES_MAX)),
+        };
+        std::mem::replace(self, next)
     }
 
     #[inline]
@@ -294,10 +298,13 @@ impl Requests {
 impl<'a> FromIterator<(&'a Arc<Client>, Pending<'a>)> for Requests {
     fn from_iter<I: IntoIterator<Item = (&'a Arc<Client>, Pending<'a>)>>(requests: I) -> Self {
         let mut batch = Self::default();
-        requests.into_iter().for_each(|(client, request)| batch.push(client, request));
+        for (client, request) in requests {
+            batch.push(client, request);
+        }
         batch
     }
 }
 
+// They travel to the leader in place of an opcode.
 const OPEN_SESSION: i32 = -10;
 const RESUME_SESSION: i32 = -20;

@@ -64,10 +64,12 @@ impl Stage for Throttle {
         let mut room = limits.max_requests.map_or(usize::MAX, |max| max.saturating_sub(in_process));
         while let Some(mut queued) = self.queue.pop_front() {
             let waited = now.instant.saturating_duration_since(queued.arrived);
-            let waiting = queued.requests.iter().skip(queued.passed);
-            queued.passed += waiting
-                .take_while(|&(client, request)| self.pass(client, request, waited, &limits, &mut room))
-                .count();
+            for (client, request) in queued.requests.iter().skip(queued.passed) {
+                if !self.pass(client, request, waited, &limits, &mut room) {
+                    break;
+                }
+                queued.passed += 1;
+            }
             if queued.passed < queued.requests.len() {
                 self.queue.push_front(queued);
                 self.shared.metrics.request_throttle_wait_count.add(1);
@@ -89,8 +91,14 @@ impl Stage for Throttle {
 
 impl Throttle {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (queue, let_through, reads, writes) = Default::default();
-        Self { shared, queue, let_through, recheck: None, reads, writes }
+        Self {
+            shared,
+            queue: VecDeque::new(),
+            let_through: BTreeMap::new(),
+            recheck: None,
+            reads: Requests::default(),
+            writes: Requests::default(),
+        }
     }
 
     fn in_process(&mut self) -> usize {
@@ -110,15 +118,14 @@ impl Throttle {
         limits: &RequestThrottle,
         room: &mut usize,
     ) -> bool {
-        let (metrics, number) = (&self.shared.metrics, request.number);
-        let audit_refusal = || self.shared.audit.get().inspect(|it| it.refuse(client.connection, number));
+        let metrics = &self.shared.metrics;
         let is_stale = (limits.stale_connection_check && client.flow.is_closed())
             || (limits.stale_latency_check && waited > client.timeout());
         let may_drop = limits.drop_stale && limits.max_requests.is_some();
         if !request.op.is_vital() && (client.flow.is_abandoned() || (is_stale && may_drop)) {
             metrics.stale_requests.add(1);
             metrics.stale_requests_dropped.add(1);
-            audit_refusal();
+            self.shared.audit_refusal(client.connection, request.number);
             if !client.flow.abandoned.swap(true, SeqCst) {
                 self.shared.close_connection(client.connection, CloseReason::StaleRequest);
             }
@@ -129,12 +136,13 @@ impl Throttle {
         metrics.stale_requests.add(is_stale.into());
         if !request.op.is_vital() && limits.throttled_op_wait_time.is_some_and(|limit| waited > limit) {
             metrics.throttled_ops.add(1);
-            audit_refusal();
+            self.shared.audit_refusal(client.connection, request.number);
             (request.op, request.body) = (Op::refusal(ErrorCode::Throttled), &[]);
         }
         let end = request.number.wrapping_add(1);
         self.let_through.entry(client.connection).or_insert_with(|| (client.flow.clone(), end)).1 = end;
-        if request.op.is_write() { &mut self.writes } else { &mut self.reads }.push(client, request);
+        let batch = if request.op.is_write() { &mut self.writes } else { &mut self.reads };
+        batch.push(client, request);
         true
     }
 }

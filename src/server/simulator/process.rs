@@ -17,7 +17,7 @@ use super::clock::Time;
 use super::network::SimulatedSocket;
 use crate::server::auth::Identities;
 use crate::server::config::Config;
-use crate::server::connections::{Connections, Entropy};
+use crate::server::connections::Connections;
 use crate::server::ensemble::{Dial, Links, Rank, Transfers};
 use crate::server::pipeline::CloseReason;
 use crate::server::pipeline::final_stage::Final;
@@ -25,7 +25,7 @@ use crate::server::pipeline::prep::Prep;
 use crate::server::pipeline::sync::{Chores, Snapshots, Sync};
 use crate::server::pipeline::throttle::Throttle;
 use crate::server::shared::Shared;
-use crate::server::stage::{Mail, Now, Stage};
+use crate::server::stage::{Entropy, Mail, Now, Stage};
 use crate::storage::{Options, Seed, SimulatedDisk};
 use crate::tree::Tree;
 

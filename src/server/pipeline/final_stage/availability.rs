@@ -32,20 +32,20 @@ impl Availability {
         let may_be_read_only = config.read_only_mode_enabled && config.is_ensemble();
         let patience =
             if may_be_read_only { config.tick.max(READ_ONLY_DELAY_MIN) } else { config.sync_limit };
-        let (leadership, proof, give_up_at, looking_since) = Default::default();
         Self {
             patience,
             may_be_read_only,
-            leadership,
-            proof,
-            give_up_at,
-            looking_since,
+            leadership: Leadership::default(),
+            proof: None,
+            give_up_at: None,
+            looking_since: None,
             published: Service::None,
         }
     }
 
     pub fn follow(&mut self, leadership: Leadership, rounds: &mut Rounds, now: Instant) {
-        (self.leadership, self.proof) = (leadership, leadership.leader.map(|_| rounds.want_next()));
+        self.leadership = leadership;
+        self.proof = if leadership.leader.is_some() { Some(rounds.want_next()) } else { None };
         rounds.ask_again();
         self.give_up_at.get_or_insert(now + self.patience);
         self.looking_since.get_or_insert(now);

@@ -32,17 +32,15 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (watches, listings, rounds, results, by_session, awaiting_round) = Default::default();
-        let outlets = Outlets::new(shared.config.poll_loops);
         Self {
+            outlets: Outlets::new(shared.config.poll_loops),
             shared,
-            outlets,
-            watches,
-            listings,
-            rounds,
-            results,
-            by_session,
-            awaiting_round,
+            watches: Watches::default(),
+            listings: Listings::default(),
+            rounds: Rounds::default(),
+            results: Vec::new(),
+            by_session: HashMap::default(),
+            awaiting_round: Vec::new(),
             sweep_at: None,
         }
     }
@@ -138,7 +136,9 @@ impl Desk {
 
     /// Closes every connection, and drops all that was derived from the old tree.
     pub fn start_afresh(&mut self, reason: CloseReason) {
-        self.outlets.connections().into_iter().for_each(|connection| self.close(connection, reason));
+        for connection in self.outlets.connections() {
+            self.close(connection, reason);
+        }
         self.listings = Listings::default();
     }
 
@@ -156,17 +156,16 @@ impl Desk {
 
     fn serve(&mut self, tree: &Tree, connection: ConnectionId, forced: bool) {
         while let Some(outlet) = self.outlets.get(connection)
-            && let Some(round) =
-                outlet.waiting.front().filter(|it| it.number == outlet.next).map(|it| it.round)
+            && let Some(first) = outlet.waiting.front()
+            && first.number == outlet.next
         {
-            if !forced && !self.rounds.is_current(round) {
+            if !forced && !self.rounds.is_current(first.round) {
                 return self.awaiting_round.push(connection);
             }
-            let Some(waiting) =
-                (forced || !outlet.must_pause()).then(|| outlet.waiting.pop_front()).flatten()
-            else {
+            if !forced && outlet.must_pause() {
                 return;
-            };
+            }
+            let waiting = outlet.waiting.pop_front().expect("it has a first");
             if outlet.waiting.is_empty() {
                 outlet.waiting.shrink_to(32);
             }

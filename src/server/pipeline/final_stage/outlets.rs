@@ -7,16 +7,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
-use crate::protocol::{ConnectReply, ErrorCode, Put, ReplyHeader};
+use crate::protocol::{ConnectReply, DEFAULT_FRAME_BYTES_MAX, ErrorCode, Put, ReplyHeader};
 use crate::server::connections::ToLoop;
 use crate::server::metrics::Served;
 use crate::server::pipeline::{Client, CloseReason, ConnectionId, Op, Piece, Replies, UNSENT_BYTES_BUDGET};
 use crate::server::shared::Shared;
 use crate::server::stage::Mail;
 use crate::server::warn::warn_limited;
-
-/// The Java client's default `jute.maxbuffer`.
-const CLIENT_FRAME_BYTES_MAX: usize = 0xfffff;
 
 /// A request whose turn has not come.
 pub struct Waiting {
@@ -171,7 +168,7 @@ impl Outlets {
         replies.assign(connection, replies.bytes.len(), answered, 1);
         outlet.bytes_emitted += frame_bytes as u64;
         outlet.next = outlet.next.wrapping_add(answered);
-        if frame_bytes > CLIENT_FRAME_BYTES_MAX * 3 / 4 {
+        if frame_bytes > DEFAULT_FRAME_BYTES_MAX * 3 / 4 {
             warn_of_size(outlet.client.session, frame_bytes);
         }
         self.served.frame_bytes.record(frame_bytes as u64, 1);
@@ -211,9 +208,9 @@ impl Outlets {
 
 #[cold]
 fn warn_of_size(session: i64, bytes: usize) {
-    let how = if bytes - 4 > CLIENT_FRAME_BYTES_MAX { "over" } else { "close to" };
+    let how = if bytes - 4 > DEFAULT_FRAME_BYTES_MAX { "over" } else { "close to" };
     warn_limited!(
-        "session {session:#x} is sent a reply of {bytes} bytes, {how} the {CLIENT_FRAME_BYTES_MAX} that a Java \
+        "session {session:#x} is sent a reply of {bytes} bytes, {how} the {DEFAULT_FRAME_BYTES_MAX} that a Java \
          client takes unless its jute.maxbuffer is raised"
     );
 }

@@ -46,7 +46,9 @@ impl Desk {
             Op::GreetLocal => self.greet(connection),
             Op::Answered { error, zxid, then_close } => {
                 // This is how a change of identities arrives.
-                self.outlets.get(connection).into_iter().for_each(|outlet| outlet.client = client.clone());
+                if let Some(outlet) = self.outlets.get(connection) {
+                    outlet.client = client.clone();
+                }
                 let header = ReplyHeader {
                     zxid: zxid.map_or(header.zxid, i64::from),
                     error: error.map_or(0, |code| code as i32),
@@ -56,7 +58,9 @@ impl Desk {
                     header.encode(body.out);
                     body.out.put_raw(request.body);
                 });
-                then_close.into_iter().for_each(|reason| self.close(connection, reason));
+                if let Some(reason) = then_close {
+                    self.close(connection, reason);
+                }
             }
             Op::Write(_) | Op::OpenSession | Op::ResumeSession => unreachable!("writes go through the log"),
         }
@@ -135,10 +139,14 @@ impl<'a> Reading<'a> {
                 body.out.put_i32(0);
             }
             Request::CheckWatches { path, kind } => {
-                self.watches.has(&path, place, kind.into()).then_some(()).ok_or(NoWatcher)?
+                if !self.watches.has(&path, place, kind.into()) {
+                    return Err(NoWatcher);
+                }
             }
             Request::RemoveWatches { path, kind } => {
-                self.watches.remove(&path, place, kind.into()).then_some(()).ok_or(NoWatcher)?
+                if !self.watches.remove(&path, place, kind.into()) {
+                    return Err(NoWatcher);
+                }
             }
             Request::SetWatches(_) => {}
             Request::WhoAmI => body.out.put_list(self.client.identities.users(), |out, (scheme, user)| {

@@ -24,12 +24,18 @@ impl Desk {
         results.clear();
         tree.apply(record, &mut |tree, effect| {
             notifier.announce(tree, effect);
-            audit.inspect(|audit| audit.observe(record, effect));
+            if let Some(audit) = audit {
+                audit.observe(record, effect);
+            }
             if is_ours {
                 put_result(tree, record.txn, effect, results);
             }
         })?;
-        audit.filter(|_| record.boot == shared.boot).inspect(|audit| audit.conclude(record));
+        if let Some(audit) = audit
+            && record.boot == shared.boot
+        {
+            audit.conclude(record);
+        }
 
         let session = record.source.session;
         if is_ours {
@@ -82,7 +88,9 @@ fn put_result(tree: &Tree, txn: Txn, effect: Effect, out: &mut Vec<u8>) {
     if let Effect::Created { path, .. } = effect {
         out.put_text(path);
     }
-    node.inspect(|node| tree.stat(node).encode(out));
+    if let Some(node) = node {
+        tree.stat(node).encode(out);
+    }
 }
 
 fn put_reply(txn: Txn, results: &[u8], out: &mut Vec<u8>) -> Result<(), ErrorCode> {
@@ -92,10 +100,13 @@ fn put_reply(txn: Txn, results: &[u8], out: &mut Vec<u8>) -> Result<(), ErrorCod
         Txn::Sync { path } => out.put_text(path),
         Txn::Multi(_) => MultiHeader::END.encode(out),
         Txn::MultiRefused { parts, failed_part, code } => {
-            (0..failed_part).for_each(|_| MultiHeader::encode_failure(None, out));
+            for _ in 0..failed_part {
+                MultiHeader::encode_failure(None, out);
+            }
             MultiHeader::encode_failure(Some(code), out);
-            (failed_part + 1..parts)
-                .for_each(|_| MultiHeader::encode_failure(Some(ErrorCode::RuntimeInconsistency), out));
+            for _ in failed_part + 1..parts {
+                MultiHeader::encode_failure(Some(ErrorCode::RuntimeInconsistency), out);
+            }
             MultiHeader::END.encode(out);
         }
         _ => {}

@@ -161,10 +161,10 @@ impl Watches {
             watcher.count = watcher.count - before.count() + after.count();
             self.count = self.count - before.count() + after.count();
             if after == Modes::NONE {
-                watcher.keys.remove(&key)
+                watcher.keys.remove(&key);
             } else {
-                watcher.keys.insert(key)
-            };
+                watcher.keys.insert(key);
+            }
         }
         true
     }

@@ -42,7 +42,9 @@ impl Watchers {
                 all.remove(&watcher);
                 return !all.is_empty();
             }
-            Self::Many(all) => _ = all.insert(watcher, modes),
+            Self::Many(all) => {
+                all.insert(watcher, modes);
+            }
         }
         modes != Modes::NONE
     }
@@ -96,7 +98,9 @@ impl Paths {
         let (number, slot) = ((key % SHARDS) as usize, key / SHARDS);
         let path = self.shards[number].watched.remove(slot as usize).path;
         let (hash, shard) = (self.locate(&path).1, &mut self.shards[number]);
-        shard.by_path.find_entry(widen(hash), |&(_, stored)| stored == slot).map(|entry| entry.remove()).ok();
+        if let Ok(entry) = shard.by_path.find_entry(widen(hash), |&(_, stored)| stored == slot) {
+            entry.remove();
+        }
         if shard.watched.is_empty() && shard.watched.capacity() > 1024 {
             *shard = Shard::default();
         }
