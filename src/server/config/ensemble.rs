@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::file::{PropertiesFile, read_text};
+use super::file::{PropertiesFile, read_text, refuse_trailing_comment};
 use super::members::{MAJORITIES_ONLY, parse_id, parse_version};
 use super::table::{Setting, Topic, setting};
 use super::value::{INT_MAX, Value};
@@ -71,6 +71,9 @@ fn finish(config: &mut Config) -> Result<()> {
             path.display()
         );
         config.members = read_dynamic_file(path).context("dynamicConfigFile")?;
+        if config.members.members.is_empty() {
+            config.warnings.push(format!("{} lists no member, so this server is standalone", path.display()));
+        }
     }
     let id_file = config.data_dir.join("myid");
     if id_file.exists() {
@@ -88,10 +91,12 @@ fn finish(config: &mut Config) -> Result<()> {
 
 fn find_own_line(config: &mut Config, id_file: &Path) -> Result<()> {
     config.members.check()?;
+    // Notepad adds the extension, and Explorer hides it.
+    let is_misnamed = id_file.with_extension("txt").exists();
+    let fix =
+        if is_misnamed { "rename myid.txt" } else { "write the N of this server's server.N line in it" };
     let id_file = id_file.display();
-    let id = config
-        .my_id
-        .with_context(|| format!("{id_file} is missing: write the N of this server's server.N line in it"))?;
+    let id = config.my_id.with_context(|| format!("{id_file} is missing: {fix}"))?;
     let me = config
         .me()
         .with_context(|| format!("{id_file} says {id}, but there is no server.{id}: correct either"))?;
@@ -113,7 +118,9 @@ fn read_dynamic_file(path: &Path) -> Result<Membership> {
     let version = path.extension().and_then(|hex| parse_version(hex.to_str()?)).unwrap_or(0);
     let mut membership = Membership { version, ..Membership::default() };
     for (line, key, spec) in PropertiesFile::read(path)?.entries() {
-        membership.insert(key, spec).with_context(|| format!("{}: line {line}", path.display()))?;
+        refuse_trailing_comment(spec)
+            .and_then(|()| membership.insert(key, spec))
+            .with_context(|| format!("{}: line {line}", path.display()))?;
     }
     Ok(membership)
 }

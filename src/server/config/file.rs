@@ -77,6 +77,15 @@ pub fn bare_key(key: &str) -> &str {
     key.strip_prefix("zookeeper.").unwrap_or(key)
 }
 
+/// Java would take the comment for a part of the value, which nobody means.
+pub fn refuse_trailing_comment(value: &str) -> Result<()> {
+    ensure!(
+        !value.contains(" #") && !value.contains("\t#"),
+        "a # after a value is part of it: put the comment on a line of its own"
+    );
+    Ok(())
+}
+
 fn parse_entry(text: &str) -> Result<Option<(String, String)>> {
     ensure!(
         !text.contains(['\0', char::REPLACEMENT_CHARACTER]),

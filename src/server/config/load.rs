@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::Config;
-use super::file::{PropertiesFile, bare_key};
+use super::file::{PropertiesFile, bare_key, refuse_trailing_comment};
 use super::table::{self, REDACTED, Setting, TOPICS};
 use super::value::Value;
 
@@ -91,10 +91,13 @@ impl Config {
         self.report(key, shown);
         let earlier_warnings = self.warnings.len();
         let place = || format!("{origin}: {key}={shown}");
-        if !row.secret && (text.contains(" #") || text.contains("\t#")) {
-            bail!("{}: a # after a value is part of it: put the comment on a line of its own", place());
+        if !row.secret {
+            refuse_trailing_comment(text).with_context(place)?;
         }
         (row.store)(self, Value { key, text }).with_context(place)?;
+        if !row.secret && ['"', '\''].iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote)) {
+            self.warnings.push(format!("{key}={text}: the quotes are part of the value, so remove them"));
+        }
         for warning in &mut self.warnings[earlier_warnings..] {
             warning.insert_str(0, &format!("{origin}: "));
         }

@@ -84,6 +84,7 @@ fn a_refusal_names_the_place_and_the_fix() {
         ("clientPortAddress=127.0.0.1", &["zoo.cfg", "add clientPort"]),
         ("minSessionTimeout=9000\nmaxSessionTimeout=8000", &["9000", "8000"]),
         ("dataDir=", &["dataDir is not set"]),
+        ("dataDir=\nDataDir=/d", &["dataDir is not set", "DataDir is ignored; did you mean dataDir?"]),
         ("dataLogDir=C:\\users", &["line 2", "backslash"]),
         ("dataLogDir=\"/logs\"", &["line 2", "quotes"]),
         ("dataLogDir=/logs # fast disk", &["line 2", "comment on a line of its own"]),
@@ -111,6 +112,33 @@ fn an_unknown_key_suggests_the_nearest_and_a_needless_one_is_silent() {
         warning.ends_with("line 3: unknown setting maxclientcnxn is ignored; did you mean maxClientCnxns?")
     );
     assert_eq!(config.max_connections_per_ip, Some(60));
+}
+
+#[test]
+fn quotes_and_an_empty_dynamic_file_get_a_warning() {
+    let home = Home::new();
+    let dynamic = home.write("dynamic", "");
+    let lines =
+        format!("clientPort=1\n4lw.commands.whitelist=\"*\"\ndynamicConfigFile={}", dynamic.display());
+    let config = home.load(&lines).unwrap();
+    let [quotes, empty] = &config.warnings[..] else { panic!("{:?}", config.warnings) };
+    assert!(quotes.contains("line 3") && quotes.contains("the quotes are part of the value"));
+    assert!(empty.contains("lists no member"));
+}
+
+#[test]
+fn myid_and_the_dynamic_file_may_come_from_windows() {
+    let utf16 =
+        |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let home = Home::new();
+    let dynamic = home.write("dynamic", utf16("server.1=a:1:2;3\r\nserver.2=b:1:2;3\r\n"));
+    let lines = format!("dynamicConfigFile={}", dynamic.display());
+    home.write("myid.txt", "2");
+    assert_refused(home.load(&lines), &["myid is missing", "rename myid.txt"]);
+    home.write("myid", utf16("2 \r\n"));
+    assert_eq!(home.load(&lines).unwrap().me().unwrap().id, 2);
+    home.write("dynamic", "server.2=b:1:2;3 # rack 4");
+    assert_refused(home.load(&lines), &["dynamic: line 1", "comment on a line of its own"]);
 }
 
 #[test]
