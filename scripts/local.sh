@@ -5,10 +5,13 @@ shopt -s nullglob
 cd "$(dirname "$0")/.."
 source scripts/servers.sh
 
+# The status page, if the server could open its port.
+page_of() { sed -n '/INFO.*status page/{s/.* at /, /p;q;}' "$1/server.log"; }
+
 describe() {
     local name=${1#local/}
     if is_running "$1"; then
-        echo "$name: $(mode_of "$1" || echo "not serving"), 127.0.0.1:$(port_of "$1"), pid $(<"$1/pid")"
+        echo "$name: $(mode_of "$1" || echo "not serving"), 127.0.0.1:$(port_of "$1"), pid $(<"$1/pid")$(page_of "$1")"
     else
         echo "$name: has exited; see $1/server.log"
         return 1
@@ -60,7 +63,7 @@ stop() {
 
 status() {
     local pid_files=(local/*/pid) pid_file code=0
-    ((${#pid_files[@]})) || fail "No server is running: try make start or make ensemble."
+    ((${#pid_files[@]})) || fail "No server runs in the background: try make start or make ensemble."
     for pid_file in "${pid_files[@]}"; do
         describe "${pid_file%/pid}" || code=1
     done
