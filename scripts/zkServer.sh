@@ -91,7 +91,10 @@ status() {
 }
 
 case $verb in
-version) exec "$ROOKERY" --version ;;
+version)
+    version=$("$ROOKERY" cli version) && echo "ZooKeeper, version ${version##* }"
+    exit
+    ;;
 start | start-foreground | stop | restart | status | print-cmd) ;;
 *)
     echo "Usage: $0 [--config <conf-dir>] {start|start-foreground|stop|version|restart|status|print-cmd}" >&2

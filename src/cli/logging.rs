@@ -1,10 +1,11 @@
 //! The log: one plain line for each record, on standard error.
 
 use std::env;
-use std::fmt::{self, Display, Write as _};
 use std::io::Write as _;
 
 use log::LevelFilter;
+
+pub use crate::server::one_line::OneLine;
 
 /// Starts logging at `info`, or as `RUST_LOG` says. `log::set_max_level` changes the level later.
 ///
@@ -23,36 +24,5 @@ pub fn init() {
             log::set_max_level(level);
         }
         Err(_) => builder.filter_level(LevelFilter::Info).parse_filters(&filters).init(),
-    }
-}
-
-/// Shows text with its control characters escaped, so that a path or a name can neither forge a line
-/// nor drive the terminal.
-pub struct OneLine<T>(pub T);
-
-impl<T: Display> Display for OneLine<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(Escaper(f), "{}", self.0)
-    }
-}
-
-struct Escaper<'a, 'b>(&'a mut fmt::Formatter<'b>);
-
-impl fmt::Write for Escaper<'_, '_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|c| match c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
-            true => write!(self.0, "{}", c.escape_default()),
-            false => self.0.write_char(c),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::OneLine;
-
-    #[test]
-    fn control_characters_cannot_start_a_line_or_an_escape_sequence() {
-        assert_eq!(OneLine("/é\r\nINFO \u{1b}[2J\u{2028}").to_string(), r"/é\r\nINFO \u{1b}[2J\u{2028}");
     }
 }

@@ -11,12 +11,11 @@ use anyhow::{Result, anyhow, ensure};
 use getopts::Options;
 
 use super::logging::OneLine;
-use super::remote::client_properties;
+use super::remote::{client_properties, client_tls};
 use super::{Command, Failure, Outcome};
 use crate::client::hosts::{self, Host};
-use crate::net::properties::Properties;
 use crate::net::stream::Stream;
-use crate::net::tls::{Role, Tls, TlsSettings};
+use crate::net::tls::Tls;
 
 pub const COMMAND: Command = Command {
     name: "status",
@@ -45,7 +44,9 @@ fn run(args: &[String]) -> Outcome {
     );
     let hosts = if flags.free.is_empty() { "localhost".into() } else { flags.free.join(",") };
     let (servers, _chroot) = hosts::parse(&hosts).map_err(|error| COMMAND.misuse(error))?;
-    let tls = load_tls(flags.opt_str("client-configuration").as_deref()).map_err(Failure::usage)?;
+    let tls =
+        client_properties(flags.opt_str("client-configuration").as_deref()).and_then(|it| client_tls(&it));
+    let tls = tls.map_err(Failure::usage)?;
 
     let reports: Vec<_> = thread::scope(|scope| {
         let asking: Vec<_> =
@@ -61,14 +62,6 @@ fn run(args: &[String]) -> Outcome {
     } else {
         ExitCode::FAILURE
     })
-}
-
-fn load_tls(file: Option<&str>) -> Result<Option<Tls>> {
-    let bare = |(name, value): (String, _)| (name.trim_start_matches("zookeeper.").to_owned(), value);
-    let values: HashMap<_, _> = client_properties(file)?.into_iter().map(bare).collect();
-    let properties = Properties(&|name| values.get(name).cloned());
-    let load = || Tls::load(TlsSettings::parse(Role::Client, properties)?);
-    Ok(properties.flag("client.secure", false)?.then(load).transpose()?)
 }
 
 fn ask(server: &Host, tls: Option<&Tls>, timeout: Duration) -> Result<Report> {

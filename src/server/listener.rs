@@ -19,12 +19,18 @@ const ACCEPTS_PER_TURN: usize = 64;
 const RESERVED_DESCRIPTORS: u64 = 128;
 const REST: Duration = Duration::from_millis(100);
 
+/// How many of that many descriptors are kept from clients.
+pub fn reserved_descriptors(limit: u64) -> u64 {
+    RESERVED_DESCRIPTORS.min(limit / 4)
+}
+
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     watcher: Option<(Arc<Poller>, usize)>,
     resume_at: Option<Instant>,
-    may_use_reserve: bool,
+    /// How many halves of the reserve of descriptors it must leave alone.
+    halves_left: u64,
 }
 
 impl Listener {
@@ -50,18 +56,18 @@ impl Listener {
             }
         }
         let socket = outcome?;
-        Ok(Self {
-            address: socket.local_addr()?,
-            socket,
-            watcher: None,
-            resume_at: None,
-            may_use_reserve: false,
-        })
+        Ok(Self { address: socket.local_addr()?, socket, watcher: None, resume_at: None, halves_left: 2 })
     }
 
     /// For the peer port, which must work however many clients there are.
     pub fn using_reserve(mut self) -> Self {
-        self.may_use_reserve = true;
+        self.halves_left = 0;
+        self
+    }
+
+    /// For probes and operators, who must get in when clients have taken all that they may.
+    pub fn using_half_of_reserve(mut self) -> Self {
+        self.halves_left = 1;
         self
     }
 
@@ -111,9 +117,7 @@ impl Listener {
     /// number shows that few are left, whatever holds the others.
     fn outside_reserve(&self, accepted: (TcpStream, SocketAddr)) -> io::Result<(TcpStream, SocketAddr)> {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        if self.may_use_reserve
-            || (accepted.0.as_raw_fd() as u64) < limit - RESERVED_DESCRIPTORS.min(limit / 4)
-        {
+        if (accepted.0.as_raw_fd() as u64) < limit - reserved_descriptors(limit) * self.halves_left / 2 {
             return Ok(accepted);
         }
         Err(io::Error::other(format!("the limit of {limit} open files is nearly reached")))

@@ -6,6 +6,7 @@
 pub(crate) mod config;
 #[cfg(feature = "_fuzzing")]
 pub(crate) mod fuzzing;
+pub(crate) mod one_line;
 pub(crate) mod warn;
 
 mod admin;

@@ -12,6 +12,7 @@ use super::admin::{self, Restore};
 use super::config::{Config, Membership};
 use super::connections::poll_loop::LoopInput;
 use super::pipeline::ToSync;
+use super::threads::wait_until;
 use super::wiring::{self, Report, Wiring};
 use crate::storage;
 use crate::tree::Tree;
@@ -57,7 +58,9 @@ impl Server {
 
     /// Blocks until it serves clients, or has a report for `wait`.
     pub fn wait_until_serving(&self) -> bool {
-        poll_until(None, || self.wiring.shared.service().mode().is_some() || !self.reports.is_empty());
+        wait_until(Duration::MAX, || {
+            self.wiring.shared.service().mode().is_some() || !self.reports.is_empty()
+        });
         self.reports.is_empty()
     }
 
@@ -155,7 +158,7 @@ impl Server {
         let standing = shared.standing.lock().clone();
         if standing.leadership.is_mine() && standing.peers.iter().any(|peer| peer.is_voter && peer.is_linked)
         {
-            poll_until(Some(Instant::now() + HANDOVER_MAX), || {
+            wait_until(HANDOVER_MAX, || {
                 let leadership = shared.standing.lock().leadership;
                 leadership.leader.is_some() && !leadership.is_mine()
             });
@@ -174,11 +177,5 @@ impl Server {
                 "some requests were still unanswered after {patience:?}; their clients will see the connection close"
             );
         }
-    }
-}
-
-fn poll_until(deadline: Option<Instant>, holds: impl Fn() -> bool) {
-    while !holds() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-        thread::sleep(Duration::from_millis(1));
     }
 }

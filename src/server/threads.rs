@@ -209,3 +209,15 @@ impl<T> PolledInbox<T> {
         iter::repeat_with(|| self.receiver.try_recv().ok()).take(mail).flatten()
     }
 }
+
+/// Says whether it came to hold in time. It polls, so it is not for a stage.
+pub fn wait_until(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !holds() {
+        if began.elapsed() > patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}

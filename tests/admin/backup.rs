@@ -1,5 +1,8 @@
 //! `snapshot` and `restore`.
 
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+
 use crate::shared::eventually;
 use crate::shared::request::{create, ephemeral, set};
 use crate::support::{Admin, Answer, SUPER, three_with_admin, with_admin};
@@ -68,4 +71,22 @@ fn a_snapshot_may_stay_on_the_server_and_both_commands_may_be_off() {
     admin.change("restore").refused(503, "admin.restore.enabled");
     let (_server, admin) = with_admin("admin.snapshot.enabled=false");
     admin.change("snapshot").refused(503, "admin.snapshot.enabled");
+}
+
+#[test]
+fn an_upload_is_private_and_alone_and_must_fit() {
+    let (server, admin) = with_admin("");
+    let head = |length: u64| {
+        format!("POST /commands/restore HTTP/1.1\r\n{SUPER}\r\nContent-Length: {length}\r\n\r\n")
+    };
+    admin.send_raw(head(1 << 60).as_bytes()).refused(507, "free under dataDir");
+
+    let (saved, folder, mut slow) = (snapshot(&admin), server.path("rookery-upload"), admin.dial());
+    slow.write_all(head(100).as_bytes()).unwrap();
+    eventually("the upload to begin", || folder.exists());
+    assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o077, 0);
+    restore(&admin, &saved).refused(409, "another restore");
+    drop(slow);
+    eventually("the next restore", || restore(&admin, &saved).status == 200);
+    assert!(!folder.exists());
 }

@@ -19,6 +19,7 @@ fn limits_and_the_log_level_change_at_once_or_not_at_all() {
     admin.change("set_limits?maxClientCnxns=0").ok();
 
     admin.change("set_log_level?level=loud").refused(400, "debug");
+    admin.change("set_log_level?level=off").refused(400, "debug");
     assert_eq!(admin.change("set_log_level?level=trace").ok()["log_level"], "trace");
     server.connect().ok(ephemeral("/traced"));
     server.await_log("/traced (1 of 1)");
@@ -38,6 +39,14 @@ fn any_member_closes_a_session_and_the_leader_hands_over() {
     admins[follower].change(&format!("close_session?session={session:#x}")).ok();
     assert!(holder.is_closed() && !witness.has("/lock"));
     admins[follower].change(&format!("close_session?session={session}")).refused(404, "no such");
+
+    for member in [follower, follower, leader, leader] {
+        let mut next = ensemble[other].connect();
+        next.ok(ephemeral("/lock"));
+        eventually("the node", || ensemble[member].connect().has("/lock"));
+        admins[member].change(&format!("close_session?session={}", next.hello.session)).ok();
+        assert!(next.is_closed());
+    }
 
     let to_follower = format!("transfer_leadership?member={}", follower + 1);
     admins[other].change(&to_follower).refused(409, "send this to the leader");

@@ -4,7 +4,9 @@ use std::io::Write;
 
 use rookery::client::{Acl, Client, CreateOptions, Permissions, digest_id};
 
+use crate::shared::eventually;
 use crate::shared::process::Port;
+use crate::shared::request::ephemeral;
 use crate::shared::server::{Kind, Server};
 use crate::support::{SUPER, with_admin};
 
@@ -91,7 +93,7 @@ fn the_tree_browser_obeys_acls() {
         client.create(path, b"", &CreateOptions::PERSISTENT).wait().unwrap();
     }
     admin.get("/commands/node?path=%2Fsafe").refused(403, "ACL");
-    assert!(!admin.report("subtrees").to_string().contains("hidden"));
+    assert_eq!(admin.report("subtrees")["subtrees"].to_string().matches("/safe").count(), 0);
     assert_eq!(admin.send("GET /commands/node?path=/safe", &[ANN], b"").ok()["data"], "gold");
     assert_eq!(admin.send("GET /commands/subtrees", &[ANN], b"").ok()["subtrees"][0]["descendants"], 2);
 
@@ -111,6 +113,21 @@ fn slow_and_broken_clients_hold_up_nobody() {
     assert_eq!(admin.get(&format!("/{}", "a".repeat(20_000))).status, 431);
     assert_eq!(admin.get("/../zoo.cfg").status, 404);
     admin.get("/commands/nothing").refused(200, r#""error" : "Unknown command: nothing""#);
+}
+
+#[test]
+fn a_flood_of_long_reports_leaves_room_for_probes() {
+    let (server, admin) = with_admin("");
+    let mut wire = server.connect();
+    wire.all_ok((0..2000).map(|at| ephemeral(&format!("/{at:0100}"))));
+    eventually("a report to be refused", || {
+        let flood: Vec<_> = (0..60).map(|_| admin.dial()).collect();
+        flood.iter().for_each(|mut it| it.write_all(b"GET /commands/dump HTTP/1.1\r\n\r\n").unwrap());
+        assert_eq!(admin.get("/live").status, 200);
+        let answers: Vec<_> = flood.iter().map(|it| std::io::read_to_string(it).unwrap()).collect();
+        answers.iter().any(|it| it.contains("too many long reports"))
+    });
+    admin.report("dump");
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::shared::eventually;
 use crate::shared::process::Port;
 use crate::shared::request::{children, create, get, multi, set};
-use crate::shared::server::standalone;
+use crate::shared::server::{Kind, Server, standalone};
+use crate::shared::wire::Hello;
 use crate::support::{Admin, with_admin};
 
 #[test]
@@ -60,4 +61,37 @@ fn the_log_names_a_pause_a_slow_stage_and_a_large_reply() {
     thread::sleep(Duration::from_millis(800));
     server.thaw();
     server.await_log("the whole process stood still");
+}
+
+#[test]
+fn namespaces_that_differ_have_names_that_differ_in_mntr() {
+    let server = standalone("");
+    server.connect().all_ok([create("/é", ""), create("/è", ""), set("/è", "")]);
+    let count = |key| server.metric(&format!("cnt_{key}_write_per_namespace"));
+    eventually("both counts", || [count("_c3_a9"), count("_c3_a8")] == [1, 2]);
+}
+
+#[test]
+fn the_tree_browser_goes_only_so_far_into_long_chains_and_long_names() {
+    let (server, admin) = with_admin("");
+    server.connect().all_ok((1..=300).map(|depth| create(&"/a".repeat(depth), "")));
+    assert_eq!(admin.report("subtrees")["subtrees"][0]["descendants"], 201);
+    server.connect().all_ok(["x", "y", "z"].map(|it| create(&format!("/a/{}", it.repeat(600_000)), "")));
+    let node = admin.report("node?path=/a");
+    assert!(node["num_children"] == 4 && node["children"].to_string().len() < 1 << 20);
+}
+
+#[test]
+fn the_log_and_the_page_warn_before_descriptors_run_out() {
+    let admin = Admin(Port::reserve());
+    let mut server = Server::new(Kind::Rookery).with(&admin.settings());
+    server.launcher = ["sh", "-c", r#"ulimit -n 200 && exec "$@""#, "sh"].map(String::from).into();
+    server.start();
+    let warnings = || admin.report("status")["warnings"].to_string();
+    assert!(!warnings().contains("descriptors"));
+    let mut clients: Vec<_> = (server.process().descriptors()..135).map(|_| server.connect()).collect();
+    assert!(warnings().contains("of 200 file descriptors are in use"));
+    server.await_log("of 200 file descriptors are in use");
+    clients.extend(std::iter::from_fn(|| server.greet(Hello::default())));
+    assert_eq!(admin.get("/live").status, 200);
 }

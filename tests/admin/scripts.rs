@@ -51,6 +51,7 @@ fn zkserver_sh_takes_zookeepers_verbs_and_environment() {
     let saved_on_windows = fs::read_to_string(server.path("zoo.cfg")).unwrap().replace('\n', " \r\n");
     server.file("zoo.cfg", &saved_on_windows);
     server.file("java.env", "SERVER_JVMFLAGS='-Xmx1g -Dzookeeper.minSessionTimeout=1234'");
+    assert!(script.run("version").1.starts_with("ZooKeeper, version 3.9.5-rookery-"));
     assert_eq!(script.run("status").0, Some(1));
     assert_eq!(script.run("start"), said(0, "Starting zookeeper ... STARTED\n"));
     server.await_serving();

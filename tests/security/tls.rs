@@ -181,3 +181,22 @@ fn running_members_take_up_a_new_authority() {
     let reader = options().connect(&ensemble[restarted].address()).unwrap();
     assert_eq!(reader.get("/").wait().unwrap().0, b"changed");
 }
+
+#[test]
+fn rookery_status_asks_the_secure_port() {
+    let site = started("");
+    let keys = site.server.file("client.pem", &site.authority.issue(named("ann")));
+    let status = |more: &str| {
+        let trust = site.path("trust.pem");
+        let properties =
+            format!("zookeeper.client.secure=true\nzookeeper.ssl.trustStore.location={trust}\n{more}");
+        let flags =
+            ["--timeout", "60000", "--client-configuration", &site.server.file("client.cfg", &properties)];
+        let mut command = std::process::Command::new(crate::shared::rookery());
+        let output = command.args(["status", &site.secure_address()]).args(flags).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (code, table) = status(&format!("zookeeper.ssl.keyStore.location={keys}"));
+    assert!(code == Some(0) && table.contains("standalone"), "{table}");
+    assert_eq!(status("").0, Some(1));
+}

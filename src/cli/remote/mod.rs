@@ -10,7 +10,7 @@ mod walk;
 
 pub use ahead::ahead;
 pub use delete::{DELETE_BATCH, delete_tree};
-pub use properties::{client_properties, read_properties};
+pub use properties::{client_properties, client_tls, read_properties};
 pub use target::Target;
 pub use walk::{Node, Walk};
 

@@ -7,6 +7,9 @@ use anyhow::{Context, Result};
 use encoding_rs::UTF_8;
 use java_properties::{PropertiesError, PropertiesIter};
 
+use crate::net::properties::Properties;
+use crate::net::tls::{Role, Tls, TlsSettings};
+
 /// Weakest first, as zkCli.sh orders them.
 const JVM_FLAG_VARIABLES: [&str; 2] = ["CLIENT_JVMFLAGS", "JVMFLAGS"];
 const QUOTES: [char; 2] = ['"', '\''];
@@ -32,4 +35,15 @@ pub fn read_properties(file: &[u8]) -> Result<BTreeMap<String, String>, Properti
         entries.insert(key, value.trim().to_owned());
     })?;
     Ok(entries)
+}
+
+/// For a command that dials by itself.
+pub fn client_tls(properties: &[(String, String)]) -> Result<Option<Tls>> {
+    let lookup = |name: &str| {
+        let pair = properties.iter().rfind(|(key, _)| key.trim_start_matches("zookeeper.") == name);
+        pair.map(|(_, value)| value.clone())
+    };
+    let properties = Properties(&lookup);
+    let load = || Tls::load(TlsSettings::parse(Role::Client, properties)?);
+    Ok(properties.flag("client.secure", false)?.then(load).transpose()?)
 }

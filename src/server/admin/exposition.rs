@@ -13,8 +13,6 @@ const PERCENTILES: [Option<&str>; 5] = [Some("p50"), None, Some("p95"), Some("p9
 pub fn flatten(measures: &[Measure]) -> Vec<(String, Value)> {
     let mut flat = Vec::new();
     for Measure { name, key, reading } in measures {
-        let plain =
-            |key: &String| key.replace(|it: char| !it.is_ascii_alphanumeric() && !"-.".contains(it), "_");
         let name = key.as_ref().map_or_else(|| (*name).to_owned(), |key| format!("{}_{name}", plain(key)));
         match reading {
             Reading::Text(text) => flat.push((name, text.as_str().into())),
@@ -32,6 +30,12 @@ pub fn flatten(measures: &[Measure]) -> Vec<(String, Value)> {
         }
     }
     flat
+}
+
+/// Other bytes go as hex, so that two keys get two names. An exporter fails on a name that comes twice.
+fn plain(key: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    key.bytes().map(|it| if is_plain(it) { char::from(it).into() } else { format!("_{it:02x}") }).collect()
 }
 
 /// Whole numbers stay whole, and others get ZooKeeper's four decimals.

@@ -48,12 +48,15 @@ struct StageTotals {
     work_ns: u64,
     queue_ns: (u64, u64),
     batch: (u64, u64),
-    is_stalled: bool,
+    /// When the last turn began that was reported as a stall.
+    stalled_at: Option<Instant>,
 }
 
 pub struct Monitor {
     inspector: Arc<Inspector>,
     last_look: Instant,
+    /// What came before the last pause of the whole process is no stage's fault.
+    resumed: Instant,
     looks: u64,
     answered: [u64; 2],
     stages: Vec<StageTotals>,
@@ -70,9 +73,8 @@ impl Stage for Monitor {
 
     fn end_turn(&mut self, now: Now) -> anyhow::Result<()> {
         let span = now.instant - mem::replace(&mut self.last_look, now.instant);
-        if !self.was_paused(span.saturating_sub(INTERVAL)) {
-            self.watch_stages(now.instant);
-        }
+        self.watch_process(span.saturating_sub(INTERVAL), now.instant);
+        self.watch_stages(now.instant);
         self.add_point(span, now);
         self.collect_samples(span, now.instant);
         if self.looks.is_multiple_of(LOOKS_PER_SHORTAGE_CHECK) {
@@ -96,6 +98,7 @@ impl Monitor {
         Self {
             inspector,
             last_look: Instant::now(),
+            resumed: Instant::now(),
             looks: 0,
             answered: [0; 2],
             stages,
@@ -103,25 +106,31 @@ impl Monitor {
         }
     }
 
-    fn was_paused(&self, overslept: Duration) -> bool {
+    fn watch_process(&mut self, overslept: Duration, now: Instant) {
         let shared = &self.inspector.shared;
-        let was_paused = overslept > shared.config.admin.stall_warning;
-        if was_paused {
+        // A pause may have begun while this thread slept anyway.
+        if overslept > shared.config.admin.stall_warning / 2 {
+            self.resumed = now;
+        }
+        if overslept > shared.config.admin.stall_warning {
             shared.metrics.jvm_pause_time_ms.record(overslept);
             warn_limited!(
                 "the whole process stood still for at least {} ms: it was stopped, swapped out or starved of CPU",
                 overslept.as_millis()
             );
         }
-        was_paused
     }
 
     fn watch_stages(&mut self, now: Instant) {
         let shared = &self.inspector.shared;
         for ((name, meter), totals) in shared.metrics.stages.iter().zip(&mut self.stages) {
-            let busy = meter.busy_for(now);
-            let is_stalled = busy > shared.config.admin.stall_warning;
-            if !mem::replace(&mut totals.is_stalled, is_stalled) && is_stalled {
+            for (began, length) in meter.take_longest_turns(now) {
+                let busy = length.saturating_sub(self.resumed.saturating_duration_since(began));
+                if busy <= shared.config.admin.stall_warning
+                    || totals.stalled_at.replace(began) == Some(began)
+                {
+                    continue;
+                }
                 shared.metrics.stage_stalls.add(1);
                 let is_flushing = name == "sync" && shared.flushing_since.lock().is_some();
                 let doing = if is_flushing { ", waiting for the disk" } else { "" };
@@ -201,5 +210,46 @@ impl Monitor {
                 self.warned.insert(subject, now);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::config::Config;
+    use crate::server::metrics::StageMeter;
+    use crate::server::shared::Shared;
+
+    #[test]
+    fn each_stall_counts_once_even_between_looks_and_a_pause_is_not_one() {
+        let (config, meter) =
+            (Config::from_pairs([("dataDir", "."), ("clientPort", "0")]), Arc::<StageMeter>::default());
+        let mut shared = Shared::new(config.unwrap(), 1, Instant::now(), Box::new(drop));
+        shared.metrics.stages.push(("sync".into(), meter.clone()));
+        let inspector = Arc::new(Inspector::new(Arc::new(shared), None, crossbeam_channel::unbounded().0));
+        // The meter counts from its first use.
+        meter.note_sent();
+        let mut monitor = Monitor::new(inspector.clone());
+        let (start, metrics) = (monitor.last_look, &inspector.shared.metrics);
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut stalls_after = |looks: &[u64]| {
+            looks.iter().for_each(|&ms| monitor.end_turn(Now { instant: at(ms), wall_ms: 0 }).unwrap());
+            metrics.stage_stalls.get()
+        };
+
+        meter.begin_turn(at(100));
+        assert_eq!(stalls_after(&[500, 1000]), 0);
+        meter.end_turn(None, 1, at(1400));
+        assert_eq!(stalls_after(&[1500]), 1);
+
+        meter.begin_turn(at(1600));
+        assert_eq!(stalls_after(&[2000, 2500, 3000, 3500]), 2);
+        meter.end_turn(None, 1, at(3600));
+        assert_eq!(stalls_after(&[4000]), 2);
+
+        meter.begin_turn(at(4100));
+        assert_eq!(stalls_after(&[9000]), 2);
+        meter.end_turn(None, 1, at(9001));
+        assert_eq!((stalls_after(&[9500]), metrics.jvm_pause_time_ms.0.lock().tally.count), (2, 1));
     }
 }

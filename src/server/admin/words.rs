@@ -12,6 +12,7 @@ use super::{NOT_SERVING, exposition, full_version};
 use crate::protocol::OpCode;
 use crate::server::config::Role;
 use crate::server::connections::{ConnectionFacts, ToLoop};
+use crate::server::one_line::OneLine;
 use crate::server::pipeline::{CloseReason, ConnectionId, Piece, Replies};
 use crate::server::shared::Mode;
 use crate::server::stage::{Mail, Now, Stage};
@@ -304,17 +305,6 @@ impl Text<'_> {
             lines.iter().try_for_each(|line| writeln!(self.out, "\t{line}"))?;
         }
         Ok(())
-    }
-}
-
-/// A watched path need not be a valid one, and must not forge a line.
-struct OneLine<'a>(&'a str);
-
-impl std::fmt::Display for OneLine<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0
-            .chars()
-            .try_for_each(|it| if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) })
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Turns {
     pub work_ns: Summary,
     /// Messages or ready sockets in each turn. A message is a whole batch of requests.
     pub batch: Summary,
+    /// Its start and its length, since the monitor last took it.
+    longest: Option<(Instant, Duration)>,
 }
 
 /// One thread's meter. Senders call `note_sent`, and the thread itself the rest.
@@ -77,6 +79,7 @@ impl StageMeter {
         });
         turns.work_ns.record(work.as_nanos() as u64, 1);
         turns.batch.record(batch as u64, (batch > 0).into());
+        turns.longest = turns.longest.filter(|&(_, longest)| longest > work).or(Some((began, work)));
         let wanted_since = oldest_sent.map_or(began, |sent| sent.min(began));
         if now >= wanted_since + LONG_TURN {
             let mut long_turns = self.long_turns.lock();
@@ -91,6 +94,14 @@ impl StageMeter {
     /// How long the present turn has lasted.
     pub fn busy_for(&self, now: Instant) -> Duration {
         self.busy_since.get().map_or(Duration::ZERO, |began| now.saturating_duration_since(began))
+    }
+
+    /// The start and length of the longest turn that has ended since the last call, and of the present turn.
+    pub fn take_longest_turns(&self, now: Instant) -> impl Iterator<Item = (Instant, Duration)> {
+        let ended = self.turns.lock().longest.take();
+        ended
+            .into_iter()
+            .chain(self.busy_since.get().map(|began| (began, now.saturating_duration_since(began))))
     }
 
     /// How much of the time since `from` went into long turns.

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::cli::remote::Target;
-use crate::net::properties::Properties;
+use crate::cli::remote::{Target, client_tls};
 use crate::net::stream::Stream;
-use crate::net::tls::{Role, Tls, TlsSettings};
+use crate::net::tls::Tls;
 
 pub struct Route {
     /// Each with the name that its certificate must show.
@@ -31,14 +30,7 @@ impl Route {
             servers.push((name.trim_matches(['[', ']']).to_owned(), address));
             session_timeout = session_timeout.min(client.session_timeout());
         }
-        let lookup = |name: &str| {
-            let pair = properties.iter().rfind(|(key, _)| key.trim_start_matches("zookeeper.") == name);
-            pair.map(|(_, value)| value.clone())
-        };
-        let properties = Properties(&lookup);
-        let load = || Tls::load(TlsSettings::parse(Role::Client, properties)?);
-        let tls = properties.flag("client.secure", false)?.then(load).transpose()?;
-        Ok(Self { servers, tls, session_timeout })
+        Ok(Self { servers, tls: client_tls(properties)?, session_timeout })
     }
 
     /// Connections are spread evenly over the servers. The stream does not block.

@@ -3,8 +3,10 @@
 //! A restore does what `rookery data restore` does, around a restart within the process. So it is on disk, ends
 //! every session, and never serves beside members that have the old history.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::Seek;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -13,16 +15,21 @@ use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Sender, bounded};
 use serde_json::json;
 
-use super::changes::wait_until;
 use super::{Answer, Call};
+use crate::server::admin::facts::Inspector;
 use crate::server::admin::http::{Body, Refusal, Status};
 use crate::server::pipeline::ToSync;
 use crate::server::shared::Shared;
+use crate::server::threads::wait_until;
 use crate::server::wiring::Report;
 use crate::storage::{Disk, History, RealDisk, SnapshotFile, zookeeper};
 use crate::tree::{Loader, Tree};
 
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(600);
+/// Under `dataDir`. The name is fixed, so that the next restore clears what a crash left.
+const UPLOAD_FOLDER: &str = "rookery-upload";
+/// What ZooKeeper's format adds to each node's path and data.
+const NODE_BYTES: u64 = 76;
 
 /// Asks the server to start again with this tree.
 pub struct Restore {
@@ -62,7 +69,7 @@ pub fn snapshot(call: &mut Call) -> Answer {
             snapshot_in_place(shared)?
         } else {
             let (zxid, file, bytes) =
-                export(shared).inspect_err(|_| shared.metrics.snapshot_error_count.add(1))?;
+                export(call.inspector).inspect_err(|_| shared.metrics.snapshot_error_count.add(1))?;
             call.file = Some(Body::File(file, bytes));
             (zxid, bytes)
         };
@@ -90,14 +97,26 @@ fn snapshot_in_place(shared: &Shared) -> Result<(i64, u64)> {
 }
 
 /// The file has no name, so nothing is left behind. A copy of the tree is held until it is written.
-fn export(shared: &Shared) -> Result<(i64, File, u64)> {
-    let (frozen, mut loader) = (shared.tree.read().freeze(), Loader::default());
+fn export(inspector: &Inspector) -> Result<(i64, File, u64), Refusal> {
+    let (shared, live) = (&inspector.shared, inspector.shared.tree.read());
+    let (bytes, frozen) = (live.path_and_data_bytes() + live.node_count() as u64 * NODE_BYTES, live.freeze());
+    drop(live);
+    require_room(inspector, bytes)?;
+    let mut loader = Loader::default();
     frozen.write_blocks(|block| loader.add_block(block))?;
     let (tree, mut file) = (loader.finish()?, tempfile::tempfile_in(&shared.config.data_dir)?);
     zookeeper::snapshot::write(&tree, &file).context("cannot write the snapshot under dataDir")?;
     let bytes = file.stream_position()?;
     file.rewind()?;
     Ok((tree.zxid(), file, bytes))
+}
+
+/// A full disk stops the server. Half of the free space is left for its log, and for the copy that a restore makes.
+fn require_room(inspector: &Inspector, bytes: u64) -> Result<(), Refusal> {
+    let Some(disk) = inspector.disks().next().filter(|it| bytes > it.free_bytes / 2) else { return Ok(()) };
+    let (setting, free) = (disk.setting, disk.free_bytes);
+    Err(Status::NO_ROOM
+        .because(format_args!("{bytes} bytes are over half of the {free} that are free under {setting}")))
 }
 
 pub fn restore(call: &mut Call) -> Answer {
@@ -116,7 +135,18 @@ pub fn restore(call: &mut Call) -> Answer {
         let reason = "this server has loaded no data yet; wait, or stop it and use `rookery data restore`";
         return Err(Status::UNAVAILABLE.because(reason));
     }
-    let tree = Box::new(receive_tree(call).inspect_err(|_| shared.metrics.restore_error_count.add(1))?);
+    let is_restoring = &call.inspector.desk.is_restoring;
+    if is_restoring.swap(true, SeqCst) {
+        return Err(Status::CONFLICT.because("another restore is under way"));
+    }
+    let folder = shared.config.data_dir.join(UPLOAD_FOLDER);
+    fs::remove_dir_all(&folder).ok();
+    let received = receive_tree(call, &folder);
+    fs::remove_dir_all(&folder).ok();
+    let tree = Box::new(received.inspect_err(|_| {
+        shared.metrics.restore_error_count.add(1);
+        is_restoring.store(false, SeqCst);
+    })?);
     let (last_zxid, (done, outcome)) = (tree.zxid(), bounded(1));
     call.inspector.reports.send(Report::Restore(Restore { tree, done })).ok();
     let zxid = outcome.recv().context("the server is stopping")?.map_err(|it| Status::FAILED.because(it))?;
@@ -127,13 +157,12 @@ pub fn restore(call: &mut Call) -> Answer {
     Ok(fields)
 }
 
-fn receive_tree(call: &mut Call) -> Result<Tree, Refusal> {
-    let config = &call.inspector.shared.config;
-    let folder = tempfile::TempDir::with_prefix_in("rookery-upload-", &config.data_dir)?;
-    let files = folder.path().join(zookeeper::Folder::NAME);
-    fs::create_dir(&files)?;
+fn receive_tree(call: &mut Call, folder: &Path) -> Result<Tree, Refusal> {
+    require_room(call.inspector, call.request.body_length()?)?;
+    let files = folder.join(zookeeper::Folder::NAME);
+    DirBuilder::new().recursive(true).mode(0o700).create(&files)?;
     call.request.copy_body(&mut File::create(files.join("snapshot.0"))?)?;
-    let imported = zookeeper::import(folder.path(), folder.path(), &config.import_options());
+    let imported = zookeeper::import(folder, folder, &call.inspector.shared.config.import_options());
     let imported = imported.and_then(|it| it.context("it is empty")).map_err(|error| {
         Status::BAD_REQUEST
             .because(format_args!("the body is not an uncompressed snapshot: {}", error.root_cause()))

@@ -1,10 +1,9 @@
 //! What operators change while the server runs. Each change is this server's own, and lasts until it stops.
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use log::{LevelFilter, info};
+use log::{Level, info};
 use serde_json::{Value, json};
 
 use super::{Answer, Call, reports};
@@ -12,6 +11,7 @@ use crate::protocol::OpCode;
 use crate::server::admin::http::{Refusal, Status};
 use crate::server::pipeline::{Client, CloseReason, ConnectionId, Op, Pending, SessionClaim, ToPrep, ToSync};
 use crate::server::shared::Limits;
+use crate::server::threads::wait_until;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// No poll loop has this slot, so replies to it are dropped.
@@ -35,18 +35,6 @@ impl Call<'_, '_> {
         };
         self.required("session", parse, "the session's id, in decimal or as 0x and hex")
     }
-}
-
-/// Says whether it came to hold in time.
-pub fn wait_until(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
-    while !holds() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    true
 }
 
 pub fn stat_reset(call: &mut Call) -> Answer {
@@ -84,10 +72,10 @@ pub fn set_limits(call: &mut Call) -> Answer {
 }
 
 pub fn set_log_level(call: &mut Call) -> Answer {
-    let level: LevelFilter =
+    let level: Level =
         call.required("level", |text| text.parse().ok(), "error, warn, info, debug or trace")?;
     info!("the log level is now {level}");
-    log::set_max_level(level);
+    log::set_max_level(level.to_level_filter());
     limits(call)
 }
 

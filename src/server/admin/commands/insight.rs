@@ -14,11 +14,14 @@ use crate::server::admin::http::Status;
 use crate::server::admin::load::Share;
 use crate::server::admin::version;
 use crate::server::shared::Mode;
+use crate::tree::NodeId;
 
 const ROWS: usize = 10;
 /// These bound how long a report holds the tree.
 const CHILDREN_LISTED_MAX: usize = 1000;
+const NAME_BYTES_LISTED_MAX: usize = 1 << 20;
 const CHILDREN_SEARCHED_MAX: usize = 4096;
+const NODES_SEARCHED_MAX: usize = 100;
 const DATA_BYTES_SHOWN_MAX: usize = 64 << 10;
 
 pub fn load(call: &mut Call) -> Answer {
@@ -94,17 +97,19 @@ fn members(inspector: &Inspector) -> Value {
     members.collect()
 }
 
-/// Those with the most nodes, as far down as the caller may list.
+/// Those with the most nodes, among those that the caller may list.
 pub fn subtrees(call: &mut Call) -> Answer {
     let shared = &call.inspector.shared;
-    call.caller.require_reader(shared)?;
+    call.caller.require_reader(call.inspector, call.request)?;
     let (mut found, mut rows) = (BinaryHeap::from([(0, Reverse(path::ROOT.to_owned()))]), Vec::new());
-    while let Some((_, Reverse(path))) = found.pop().filter(|_| rows.len() < ROWS) {
+    for searched in 1..=NODES_SEARCHED_MAX {
+        let Some((_, Reverse(path))) = found.pop().filter(|_| rows.len() < ROWS) else { break };
         let tree = shared.tree.read();
-        let Some(id) = tree.find(&path) else { continue };
+        let may_list =
+            |&id: &NodeId| call.caller.may(&shared.config, Permissions::READ, tree.acl(tree.node(id)));
+        let Some(id) = tree.find(&path).filter(may_list) else { continue };
         let (children, below) = (tree.child_count(tree.node(id)), tree.descendant_count(tree.node(id)));
-        let is_searched =
-            below > children && call.caller.may(&shared.config, Permissions::READ, tree.acl(tree.node(id)));
+        let is_searched = below > children && searched < NODES_SEARCHED_MAX;
         if is_searched {
             let sized = tree
                 .children(id)
@@ -113,6 +118,7 @@ pub fn subtrees(call: &mut Call) -> Answer {
             let mut largest: BinaryHeap<_> = sized.filter(|&(size, _)| size > 0).collect();
             found.extend(
                 std::iter::from_fn(|| largest.pop())
+                    .filter(|(_, it)| may_list(it))
                     .take(ROWS)
                     .map(|(size, it)| (size, Reverse(tree.path_of(it)))),
             );
@@ -128,7 +134,7 @@ pub fn subtrees(call: &mut Call) -> Answer {
 /// What `get` and `ls` would give the caller.
 pub fn node(call: &mut Call) -> Answer {
     let (shared, path) = (&call.inspector.shared, call.request.parameter("path").unwrap_or(path::ROOT));
-    call.caller.require_reader(shared)?;
+    call.caller.require_reader(call.inspector, call.request)?;
     let tree = shared.tree.read();
     let id = tree.find(path).ok_or_else(|| Status::NOT_FOUND.because("there is no such node"))?;
     let node = tree.node(id);
@@ -136,8 +142,12 @@ pub fn node(call: &mut Call) -> Answer {
         return Err(Status::FORBIDDEN.because("its ACL does not let you read it"));
     }
     let data = node.data().map(|data| data[..data.len().min(DATA_BYTES_SHOWN_MAX)].to_vec());
-    let mut children: Vec<_> =
-        tree.children(id).take(CHILDREN_LISTED_MAX).map(|it| tree.node(it).name().to_owned()).collect();
+    let names = tree.children(id).take(CHILDREN_LISTED_MAX).map(|it| tree.node(it).name());
+    let fitting = names.scan(NAME_BYTES_LISTED_MAX, |room, name| {
+        *room = room.checked_sub(name.len())?;
+        Some(name.to_owned())
+    });
+    let mut children: Vec<_> = fitting.collect();
     let (stat, descendants) = (tree.stat(node), tree.descendant_count(node));
     drop(tree);
     children.sort_unstable();

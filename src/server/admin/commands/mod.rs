@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use log::info;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use backup::Restore;
@@ -24,14 +24,30 @@ use crate::server::warn::warn_limited;
 
 /// No long report is begun while clients have this much of earlier answers still to take.
 const UNSENT_BYTES_MAX: usize = 128 << 20;
+/// Each holds a thread. Half of a port's connections are left for probes and for operators.
+const LONG_WAITING_MAX: usize = 32;
 
 /// What the commands remember between calls.
 #[derive(Default)]
 pub struct Desk {
     /// Long reports are gathered one at a time.
     gathering: Mutex<()>,
+    long_waiting: AtomicUsize,
     unsent_bytes: Arc<AtomicUsize>,
     last_snapshot: Mutex<Option<Instant>>,
+    /// Stays set after a restore, because the restarted server has a desk of its own.
+    is_restoring: AtomicBool,
+}
+
+impl Desk {
+    fn await_turn(&self) -> Result<MutexGuard<'_, ()>, Refusal> {
+        let turn =
+            (self.long_waiting.fetch_add(1, Relaxed) < LONG_WAITING_MAX).then(|| self.gathering.lock());
+        self.long_waiting.fetch_sub(1, Relaxed);
+        turn.filter(|_| self.unsent_bytes.load(Relaxed) <= UNSENT_BYTES_MAX).ok_or_else(|| {
+            Status::UNAVAILABLE.because("too many long reports are under way; try again later")
+        })
+    }
 }
 
 pub struct Call<'a, 'b> {
@@ -113,9 +129,11 @@ pub fn run(inspector: &Inspector, name: &str, request: &mut Request, is_kept: &A
         return render(inspector, name, Err(Status::OK.because(format_args!("Unknown command: {name}"))));
     };
     let &(names, kind, carry_out) = command;
-    let _turn = (kind == Kind::Long).then(|| inspector.desk.gathering.lock());
-    let caller = match admit(inspector, command, request, is_kept) {
-        Ok(caller) => caller,
+    let admitted = admit(inspector, command, request, is_kept).and_then(|caller| {
+        Ok((caller, (kind == Kind::Long).then(|| inspector.desk.await_turn()).transpose()?))
+    });
+    let (caller, _turn) = match admitted {
+        Ok(admitted) => admitted,
         Err(refusal) => return render(inspector, names[0], Err(refusal)),
     };
     let mut call = Call { inspector, request, caller, headers: Vec::new(), file: None };
@@ -153,9 +171,6 @@ fn admit(
         // As in ZooKeeper. A backup job must not take this for success, and a probe should use /ready.
         _ if inspector.mode().is_none() => {
             Err(if kind == Kind::Guarded { Status::UNAVAILABLE } else { Status::OK }.because(NOT_SERVING))
-        }
-        Kind::Long if inspector.desk.unsent_bytes.load(Relaxed) > UNSENT_BYTES_MAX => {
-            Err(Status::UNAVAILABLE.because("earlier reports are still being sent; try again later"))
         }
         _ => Ok(caller),
     }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Inspector, descriptors};
+use crate::server::listener::reserved_descriptors;
 use crate::server::shared::{Mode, Service};
 
 /// A stage counts as hung after this many times the stall that is logged.
@@ -39,12 +40,9 @@ impl Inspector {
 
     /// What is about to run out, each with its warning.
     pub fn shortages(&self) -> Vec<(&'static str, String)> {
-        // The next snapshot has to fit too.
         let data_bytes = self.shared.tree.try_read().map_or(0, |tree| tree.path_and_data_bytes());
         let mut all = Vec::new();
-        for disk in
-            self.disks().filter(|it| it.free_bytes < DISK_BYTES_MIN.min(it.bytes / 4).max(2 * data_bytes))
-        {
+        for disk in self.disks().filter(|it| it.free_bytes < free_bytes_wanted(it.bytes, data_bytes)) {
             let (setting, mib) = (disk.setting, disk.free_bytes >> 20);
             all.push((
                 setting,
@@ -52,7 +50,7 @@ impl Inspector {
             ));
         }
         if let (Some(open), Some(max)) = descriptors()
-            && open > max - max / 5
+            && open > (max - reserved_descriptors(max)) / 5 * 4
         {
             all.push((
                 "descriptors",
@@ -60,5 +58,22 @@ impl Inspector {
             ));
         }
         all
+    }
+}
+
+/// The next snapshot has to fit too.
+fn free_bytes_wanted(disk_bytes: u64, data_bytes: u64) -> u64 {
+    DISK_BYTES_MIN.min(disk_bytes / 4).max(2 * data_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_space_wanted_follows_the_disk_and_the_data() {
+        let wanted_mib = |disk: u64, data: u64| super::free_bytes_wanted(disk << 20, data << 20) >> 20;
+        assert_eq!(
+            [wanted_mib(100_000, 1), wanted_mib(400, 1), wanted_mib(100_000, 3000)],
+            [1024, 100, 6000]
+        );
     }
 }

@@ -109,11 +109,28 @@ impl Caller {
             .because("this takes the super user, or every permission on a / that is not open to all"))
     }
 
-    /// The admin server is no way round a client port that demands a login or a certificate.
-    pub fn require_reader(&self, shared: &Shared) -> Result<(), Refusal> {
-        let config = &shared.config;
-        let could_connect =
-            config.client_address.is_some() && self.identities.may_be_served(&config.security);
-        if could_connect { Ok(()) } else { self.require_operator(shared) }
+    /// The admin server is no way round a client port that demands a login or a certificate, or is out of reach.
+    pub fn require_reader(&self, inspector: &Inspector, request: &Request) -> Result<(), Refusal> {
+        let could_connect = inspector.client_address.is_some_and(|it| reaches(request.local_ip, it.ip()))
+            && self.identities.may_be_served(&inspector.shared.config.security);
+        if could_connect { Ok(()) } else { self.require_operator(&inspector.shared) }
+    }
+}
+
+/// Whether a caller who came in at one of this machine's addresses can also reach a listener at another.
+fn reaches(came_in_at: IpAddr, listener: IpAddr) -> bool {
+    let came_in_at = came_in_at.to_canonical();
+    came_in_at.is_loopback() || listener.is_unspecified() || listener.to_canonical() == came_in_at
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_client_port_on_one_address_is_out_of_reach_from_the_others() {
+        let reaches =
+            |at: &str, listener: &str| super::reaches(at.parse().unwrap(), listener.parse().unwrap());
+        assert!(!reaches("192.0.2.1", "127.0.0.1") && !reaches("192.0.2.1", "192.0.2.2"));
+        assert!(reaches("::ffff:192.0.2.1", "192.0.2.1") && reaches("192.0.2.1", "::"));
+        assert!(reaches("127.0.0.1", "192.0.2.1"));
     }
 }

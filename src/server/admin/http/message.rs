@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write as _};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 
@@ -36,6 +36,7 @@ impl Status {
     pub const HEAD_TOO_LARGE: Self = Self("431 Request Header Fields Too Large");
     pub const FAILED: Self = Self("500 Internal Server Error");
     pub const UNAVAILABLE: Self = Self("503 Service Unavailable");
+    pub const NO_ROOM: Self = Self("507 Insufficient Storage");
 
     pub fn because(self, reason: impl Display) -> Refusal {
         Refusal { status: self, reason: format!("{reason:#}") }
@@ -59,6 +60,7 @@ pub struct Request<'a> {
     pub path: String,
     pub parameters: Vec<(String, String)>,
     pub peer: SocketAddr,
+    pub local_ip: IpAddr,
     pub certificate_subject: Option<String>,
     headers: Vec<(String, String)>,
     /// What arrived along with the head.
@@ -68,7 +70,11 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// Reads the head, and leaves the body.
-    pub fn read(stream: &'a mut Stream, peer: SocketAddr) -> io::Result<Result<Self, Refusal>> {
+    pub fn read(
+        stream: &'a mut Stream,
+        peer: SocketAddr,
+        local_ip: IpAddr,
+    ) -> io::Result<Result<Self, Refusal>> {
         let (mut bytes, mut filled) = (vec![0; HEAD_BYTES_MAX], 0);
         while filled < HEAD_BYTES_MAX {
             filled += match stream.read(&mut bytes[filled..])? {
@@ -90,6 +96,7 @@ impl<'a> Request<'a> {
                 path: path.into(),
                 parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
                 peer,
+                local_ip,
                 certificate_subject: stream.peer_subject(),
                 headers: head.headers.iter().map(header).collect(),
                 body_start: bytes[length..filled].into(),
@@ -107,10 +114,13 @@ impl<'a> Request<'a> {
         self.parameters.iter().find(|(it, _)| it == name).map(|(_, value)| value.as_str())
     }
 
-    pub fn copy_body(&mut self, sink: &mut impl Write) -> Result<(), Refusal> {
+    pub fn body_length(&self) -> Result<u64, Refusal> {
         let length = self.header("Content-Length").and_then(|text| text.parse().ok());
-        let length =
-            length.ok_or_else(|| Status::LENGTH_REQUIRED.because("send the body with a Content-Length"))?;
+        length.ok_or_else(|| Status::LENGTH_REQUIRED.because("send the body with a Content-Length"))
+    }
+
+    pub fn copy_body(&mut self, sink: &mut impl Write) -> Result<(), Refusal> {
+        let length = self.body_length()?;
         if self.header("Expect").is_some_and(|it| it.eq_ignore_ascii_case("100-continue")) {
             self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").and_then(|()| self.stream.flush())?;
         }

@@ -85,7 +85,11 @@ impl HttpPorts {
     pub fn serve(self, inspector: &Arc<Inspector>, mut inbox: PolledInbox<()>) -> Result<()> {
         let mut ports = Vec::new();
         for (key, (site, listener)) in self.0.into_iter().enumerate() {
-            ports.push((site, listener.watched_by(inbox.poller(), key)?, VecDeque::new()));
+            ports.push((
+                site,
+                listener.using_half_of_reserve().watched_by(inbox.poller(), key)?,
+                VecDeque::new(),
+            ));
         }
         while inbox.drain().all(|input| input.is_some()) {
             inbox.wait(ports.iter().filter_map(|(_, listener, _)| listener.resume_at()).min())?;
@@ -141,7 +145,7 @@ fn converse(inspector: &Inspector, site: Site, seat: &Seat, peer: SocketAddr) ->
         Some(tls) => tls.accept_either(socket)?,
         None => Stream::plain(socket),
     };
-    let (response, is_head) = match Request::read(&mut stream, peer)? {
+    let (response, is_head) = match Request::read(&mut stream, peer, seat.socket.local_addr()?.ip())? {
         Ok(mut request) => {
             (routes::respond(inspector, site, &mut request, &seat.is_kept), request.method == "HEAD")
         }
