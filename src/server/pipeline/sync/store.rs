@@ -33,6 +33,8 @@ pub struct Store {
     pub unreadable_through: u64,
     /// Raft's ids of the members that need one.
     pub too_far_behind: RefCell<BTreeSet<u64>>,
+    /// Raft would panic at it, so Raft gets no entries and the host looks here.
+    pub replay_failure: RefCell<Option<storage::Error>>,
     shared: Arc<Shared>,
     initial_conf_state: ConfState,
     fetching: RefCell<BTreeSet<u64>>,
@@ -54,10 +56,18 @@ pub fn new_node(shared: Arc<Shared>, log: Log, snapshot: &SnapshotMeta) -> raft:
         max_committed_size_per_ready: COMMITTED_BYTES_PER_READY,
         ..raft::Config::default()
     };
-    let (initial_conf_state, (too_far_behind, fetching, fetched)) =
+    let (initial_conf_state, (too_far_behind, replay_failure, fetching, fetched)) =
         (snapshot.conf_state.clone(), Default::default());
-    let store =
-        Store { log, unreadable_through: 0, too_far_behind, shared, initial_conf_state, fetching, fetched };
+    let store = Store {
+        log,
+        unreadable_through: 0,
+        too_far_behind,
+        replay_failure,
+        shared,
+        initial_conf_state,
+        fetching,
+        fetched,
+    };
     RawNode::new(&config, store, &slog::Logger::root(ToDebugLog, slog::o!()))
 }
 
@@ -103,7 +113,7 @@ impl raft::Storage for Store {
             Entries::InMemory(entries) => Ok(entries),
             // Only the replay after a start.
             Entries::OnDisk(fetch) if !context.can_async() => {
-                Ok(fetch.run().map_err(|error| StorageError::Other(error.into()))?)
+                Ok(fetch.run().map_err(|error| self.replay_failure.replace(Some(error))).unwrap_or_default())
             }
             Entries::OnDisk(fetch) if low >= self.first_sendable() => {
                 if self.fetching.borrow_mut().insert(low) {

@@ -75,6 +75,7 @@ impl Replica {
                 return Ok(false);
             }
             self.work_through_ready(now)?;
+            self.node.store().replay_failure.take().map_or(Ok(()), Err).context("cannot replay the log")?;
         }
         self.publish_leadership();
         Ok(true)
