@@ -61,8 +61,8 @@ fn run() -> Result<()> {
     run.figures.iter().for_each(|(name, count)| println!("{count:>10} {name}"));
     println!("{:>10.1?} at most from a fault's end until every member served", run.slowest_recovery);
     outcome?;
-    for figure in ["operations judged", "locks held", "watches checked"] {
-        ensure!(run.figures.contains_key(figure), "there were no {figure}");
+    for figure in ["operations judged", "locks held", "fenced writes", "watches checked"] {
+        ensure!(run.figures.get(figure).is_some_and(|&count| count > 0), "there were no {figure}");
     }
     Ok(fs::remove_dir_all(folder)?)
 }

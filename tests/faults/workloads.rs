@@ -183,6 +183,7 @@ impl Worker {
         let mut guards = round.guards.lock();
         guards.push(guard.clone());
         let held: Vec<_> = guards.iter().filter(|it| it.hold() == Hold::Held).map(|it| it.path()).collect();
+        round.count("locks taken while an earlier holder was in doubt", usize::from(guards.len() > 1));
         drop(guards);
         ensure!(held.len() <= 1, "these hold one lock at once: {held:?}");
 
@@ -191,10 +192,14 @@ impl Worker {
             let version = results.iter().find_map(version_set).context("a multi lacks a result")?;
             let earlier = round.fenced_writes.lock().insert(version, guard.fencing_token());
             ensure!(earlier.is_none(), "two writes to {fenced} made version {version}");
+            round.count("fenced writes", 1);
         }
-        // A holder in doubt stays, so that the next one can meet it.
+        // A holder stays until a quorum answers it, so that one that is cut off meets the next.
         let end = Instant::now() + Duration::from_millis(self.rng.u64(..200));
-        while !round.is_over.load(SeqCst) && (Instant::now() < end || guard.hold() == Hold::InDoubt) {
+        while !round.is_over.load(SeqCst)
+            && guard.hold() != Hold::Lost
+            && (Instant::now() < end || self.client.sync("/").wait().is_err())
+        {
             sleep(Duration::from_millis(10));
         }
         round.guards.lock().retain(|other| !Arc::ptr_eq(other, &guard));

@@ -7,6 +7,7 @@ cd "$(dirname "$0")/../.."
 RUSTC_WORKSPACE_WRAPPER=$PWD/tests/fuzz/rustc.sh cargo build --release --locked --features _fuzzing --bin fuzzer
 fuzzer=target/release/fuzzer
 read -ra targets <<<"${ONLY:-$($fuzzer | xargs)}"
+((${#targets[@]} > 0))
 
 # Most targets write files for each input.
 TMPDIR=$(mktemp -d -p /dev/shm)

@@ -22,6 +22,13 @@ pub struct Tally {
     requests: usize,
 }
 
+impl Tally {
+    /// Levels that stay flat under no load prove nothing.
+    pub fn is_a_real_load(&self) -> bool {
+        self.requests > 0 && self.interrupted < self.sessions / 10
+    }
+}
+
 pub fn run(hosts: &str, rate: f64, end: Instant) -> Result<Tally> {
     let tally = parking_lot::Mutex::new(Tally::default());
     let churn = || {

@@ -55,6 +55,7 @@ fn run() -> Result<()> {
         thread::sleep(Duration::from_secs(seconds) / 300);
     }
     let tally = churn.join().expect("the load panicked")?;
+    ensure!(tally.is_a_real_load(), "too little of the load got through: {tally:?}");
     let returned = delete_subtree(&ensemble, variable("NODES", 1_000_000));
 
     println!("\n{seconds} s: {tally:?}\nThe highest member's median in each third of the run:");

@@ -16,6 +16,8 @@ pub const TICK: Duration = Duration::from_millis(50);
 const STAGGER: Duration = Duration::from_millis(20);
 const RETRY_MIN: Duration = Duration::from_millis(40);
 const RETRY_MAX: Duration = Duration::from_secs(1);
+/// A real vote waits for two flushes, so on slow disks it must be given longer before the next one.
+const VOTE_RETRY_MAX: Duration = Duration::from_secs(8);
 const UNAPPLIED_ENTRIES_MAX: u64 = 64;
 const HANDOVER_MAX: Duration = Duration::from_secs(1);
 
@@ -79,7 +81,7 @@ impl Election {
         if from == node.raft.leader_id {
             self.silent_ticks = 0;
         } else if kind == MsgRequestVote && node.raft.vote == from {
-            self.postpone(now);
+            self.postpone(now, VOTE_RETRY_MAX);
         } else if kind == MsgRequestPreVote
             && node.raft.state == StateRole::Follower
             && theirs < last_position(node)
@@ -133,10 +135,11 @@ impl Election {
         let voters = node.raft.prs().conf().voters().ids();
         let rank = voters.iter().filter(|&id| id < node.raft.id && id != self.last_leader).count();
         if now >= *self.campaign_at.get_or_insert(now + STAGGER * rank as u32) {
+            let was_candidate = node.raft.state == StateRole::Candidate;
             if self.may_lead(node) {
                 node.campaign().ok();
             }
-            self.postpone(now);
+            self.postpone(now, if was_candidate { VOTE_RETRY_MAX } else { RETRY_MAX });
         }
     }
 
@@ -185,9 +188,9 @@ impl Election {
         }
     }
 
-    fn postpone(&mut self, now: Instant) {
+    fn postpone(&mut self, now: Instant, retry_max: Duration) {
         self.campaign_at = Some(now + self.retry.mul_f64(1.0 + self.rng.f64()));
-        self.retry = (2 * self.retry).min(RETRY_MAX);
+        self.retry = (2 * self.retry).min(retry_max).max(self.retry);
     }
 }
 

@@ -50,7 +50,7 @@ pub enum CloseReason {
     StaleRequest,
     #[error("it holds buffers that it does not drain, and the server is short of room")]
     SlowClient,
-    #[error("this server is not serving such clients")]
+    #[error("this server takes no sessions now, or only read-only ones")]
     NotServing,
     #[error("the leader has not confirmed its session in time")]
     Unconfirmed,
