@@ -1,23 +1,21 @@
 //! Server processes, each in a folder of its own, and the commands that an operator would run there.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::{Command, Output};
+use std::{env, fs};
 
 use rookery::client::{Client, CreateOptions};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::shared::process::Port;
+use crate::shared::process::{Port, Process};
+use crate::shared::server::four_letter;
+use crate::shared::{eventually, wait_for};
 
 const ROOKERY: &str = env!("CARGO_BIN_EXE_rookery");
 
 pub struct Server {
-    process: Option<Child>,
+    process: Option<Process>,
     home: TempDir,
     /// For clients, for the quorum and for elections.
     ports: [Port; 3],
@@ -27,7 +25,7 @@ impl Server {
     pub fn new() -> Self {
         let server =
             Self { process: None, home: TempDir::new().unwrap(), ports: [(); 3].map(|()| Port::reserve()) };
-        fs::create_dir(server.path("data")).unwrap();
+        fs::create_dir_all(server.path("data")).unwrap();
         server.configure("");
         server
     }
@@ -59,7 +57,12 @@ impl Server {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.home.path().join(name)
+        self.folder().join(name)
+    }
+
+    /// Below the home, where `Process` keeps its output in a file named `log`.
+    fn folder(&self) -> PathBuf {
+        self.home.path().join("server")
     }
 
     fn port(&self, which: usize) -> u16 {
@@ -77,30 +80,21 @@ impl Server {
     }
 
     pub fn spawn(&mut self) {
-        let mut command = Command::new(ROOKERY);
-        command
-            .args(["server", "zoo.cfg"])
-            .current_dir(&self.home)
-            .stderr(File::create(self.path("stderr")).unwrap());
-        self.process = Some(command.spawn().unwrap());
+        self.kill();
+        fs::write(self.home.path().join("log"), "").unwrap();
+        let folder = self.folder();
+        let words = ["sh", "-c", r#"cd "$0" && exec "$1" server zoo.cfg"#, folder.to_str().unwrap(), ROOKERY];
+        self.process = Some(Process::spawn(&self.home, &words.map(String::from), &[]));
     }
 
     /// False if the process ends instead.
     fn comes_up(&mut self) -> bool {
-        let ask = |address| {
-            let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
-            stream.set_read_timeout(Some(Duration::from_secs(1)))?;
-            stream.write_all(b"srvr").and_then(|()| stream.read_to_string(&mut reply)).map(|_| reply)
-        };
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while self.process.as_mut().unwrap().try_wait().unwrap().is_none() {
-            if ask(self.address()).is_ok_and(|reply| reply.contains("Mode: ")) {
-                return true;
+        wait_for("the server to serve or to end", || {
+            if self.process.as_mut().unwrap().status().is_some() {
+                return Some(false);
             }
-            assert!(Instant::now() < deadline, "the server does not serve:\n{}", self.stderr());
-            thread::sleep(Duration::from_millis(10));
-        }
-        false
+            four_letter(&self.address(), "srvr").ok()?.contains("Mode: ").then_some(true)
+        })
     }
 
     pub fn start(&mut self) {
@@ -115,28 +109,22 @@ impl Server {
     }
 
     pub fn await_log(&self, text: &str) {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while !self.stderr().contains(text) {
-            assert!(Instant::now() < deadline, "no {text:?} in:\n{}", self.stderr());
-            thread::sleep(Duration::from_millis(10));
-        }
+        eventually(&format!("{text:?} in the log"), || self.stderr().contains(text));
     }
 
     pub fn stderr(&self) -> String {
-        fs::read_to_string(self.path("stderr")).unwrap()
+        fs::read_to_string(self.home.path().join("log")).unwrap()
     }
 
     pub fn kill(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            process.kill().and_then(|()| process.wait()).unwrap();
-        }
+        self.process = None;
     }
 
     /// Runs a line of shell in the server's folder, with `rookery` on the path.
     pub fn try_shell(&self, line: &str) -> Output {
         let path =
             format!("{}:{}", Path::new(ROOKERY).parent().unwrap().display(), env::var("PATH").unwrap());
-        Command::new("sh").args(["-c", line]).env("PATH", path).current_dir(&self.home).output().unwrap()
+        Command::new("sh").args(["-c", line]).env("PATH", path).current_dir(self.folder()).output().unwrap()
     }
 
     /// Gives stdout and stderr.
@@ -157,12 +145,6 @@ impl Server {
         let Output { status, stdout, stderr } = self.try_shell(&format!("rookery data {arguments}"));
         assert!(matches!(status.code(), Some(1 | 2)), "{arguments}: {status}");
         String::from_utf8([stdout, stderr].concat()).unwrap()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
 

@@ -49,6 +49,15 @@ pub fn java(more: &[&str]) -> Vec<String> {
     ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &class_path].map(String::from).into()
 }
 
+pub fn four_letter(address: &str, word: &str) -> io::Result<String> {
+    let mut socket = TcpStream::connect(address)?;
+    // ZooKeeper may never answer a connection made while it starts.
+    socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+    socket.write_all(word.as_bytes())?;
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).map(|_| answer)
+}
+
 /// A standalone Rookery that serves, with these lines in its zoo.cfg.
 pub fn standalone(settings: &str) -> Server {
     Server::new(Kind::Rookery).with(settings).started()
@@ -224,12 +233,7 @@ impl Server {
     }
 
     pub fn four_letter(&self, word: &str) -> io::Result<String> {
-        let mut socket = TcpStream::connect(self.address())?;
-        // ZooKeeper may never answer a connection made while it starts.
-        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-        socket.write_all(word.as_bytes())?;
-        let mut answer = String::new();
-        socket.read_to_string(&mut answer).map(|_| answer)
+        four_letter(&self.address(), word)
     }
 
     /// `None` unless it serves.
