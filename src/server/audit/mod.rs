@@ -3,6 +3,7 @@
 //! A transaction names neither its caller's identities nor, if refused, its path. So the poll loop notes
 //! both when it decodes a write, and Final joins the note to the outcome.
 //! Invariant: a note outlives its connection, so hanging up keeps no write out of the log.
+//! Knows nothing about: sockets, Raft, how a write is decided.
 
 mod log;
 

@@ -105,6 +105,11 @@ impl Membership {
         self.members.values().filter(|member| member.role == Role::Participant).map(|member| member.id)
     }
 
+    /// Where each member is dialled.
+    pub fn quorum_addresses(&self) -> BTreeMap<u64, Address> {
+        self.members.values().map(|member| (member.id, member.quorum_address())).collect()
+    }
+
     /// The membership that a reconfig request asks for, still under the old version.
     ///
     /// An error is ZooKeeper's BadArguments. The result has a voter; whether one is enough depends on

@@ -50,11 +50,10 @@ impl Liveness {
     /// Whether the client believes in a session that the leader may soon expire. It must hear of the trouble
     /// first, so it is cut off two thirds into the timeout. One that speaks up late gets a moment more.
     pub fn is_at_risk(&self, timeout: Duration, now: Instant) -> bool {
-        self.unconfirmed_since.is_some_and(|since| {
-            now > (self.confirmed + timeout * 2 / 3)
-                .max(since + timeout / 6)
-                .min(self.confirmed + timeout * 9 / 10)
-                && now > since + timeout / 50
-        })
+        let Some(since) = self.unconfirmed_since else { return false };
+        let usual_cutoff = self.confirmed + timeout * 2 / 3;
+        let latest_cutoff = self.confirmed + timeout * 9 / 10;
+        let cutoff = (since + timeout / 6).clamp(usual_cutoff, latest_cutoff);
+        now > cutoff && now > since + timeout / 50
     }
 }

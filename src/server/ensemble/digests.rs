@@ -38,7 +38,9 @@ impl Digests {
         self.recent.push_back(mine);
         self.has_news = true;
         let due: Vec<_> = self.awaited.extract_if(.., |_, theirs| theirs.index <= mine.index).collect();
-        due.into_iter().for_each(|(member, theirs)| self.compare(shared, member, theirs));
+        for (member, theirs) in due {
+            self.compare(shared, member, theirs);
+        }
     }
 
     pub fn compare(&mut self, shared: &Shared, member: MemberId, theirs: TreeDigest) {
@@ -51,7 +53,9 @@ impl Digests {
                     theirs.index
                 );
             }
-            Err(at) if at == self.recent.len() => drop(self.awaited.entry(member).or_insert(theirs)),
+            Err(at) if at == self.recent.len() => {
+                self.awaited.entry(member).or_insert(theirs);
+            }
             _ => {}
         }
     }
@@ -59,7 +63,9 @@ impl Digests {
     pub fn share_if_due(&mut self, shared: &Shared, now: Instant) {
         if self.has_news && now >= *self.share_at.get_or_insert(now + INTERVAL) {
             (self.has_news, self.share_at) = (false, None);
-            self.recent.back().inspect(|&&mine| shared.send(ToLinks::Broadcast(PeerMessage::Digest(mine))));
+            if let Some(&mine) = self.recent.back() {
+                shared.send(ToLinks::Broadcast(PeerMessage::Digest(mine)));
+            }
         }
     }
 

@@ -87,7 +87,9 @@ impl Election {
             && theirs < last_position(node)
         {
             // It cannot win this member's vote, so there is no point in waiting for it.
-            self.campaign_at = self.campaign_at.map(|at| if self.retry == RETRY_MIN { now } else { at });
+            if self.campaign_at.is_some() && self.retry == RETRY_MIN {
+                self.campaign_at = Some(now);
+            }
         }
     }
 
@@ -161,11 +163,10 @@ impl Election {
     /// Raft refuses proposals meanwhile. They wait, and their members send them to the next leader.
     pub fn pursue_handover(&mut self, node: &mut Node, peers: &Peers, now: Instant) {
         self.handover.take_if(|handover| node.raft.state != StateRole::Leader || now >= handover.until);
-        let Some(Handover { to, .. }) =
-            self.handover.as_ref().filter(|_| node.raft.lead_transferee.is_none())
-        else {
+        let Some(Handover { to, .. }) = self.handover else { return };
+        if node.raft.lead_transferee.is_some() {
             return;
-        };
+        }
         let voters = node.raft.prs().conf().to_conf_state().voters;
         let willing =
             peers.formed().filter(|(member, formed)| formed.may_lead && to.is_none_or(|to| to == *member));

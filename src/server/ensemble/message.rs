@@ -69,7 +69,9 @@ impl PeerMessage {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut begin = |tag, numbers: &[u64]| {
             out.put_u8(tag);
-            numbers.iter().for_each(|&number| out.put_u64(number));
+            for &number in numbers {
+                out.put_u64(number);
+            }
         };
         match self {
             Self::Presence(presence) => {
@@ -177,8 +179,10 @@ fn decode_raft(frame: &Bytes, reader: &mut Reader) -> Result<Message, Malformed>
     let mut index = message.index;
     let entries = reader.list(|reader| {
         index += 1;
-        let term =
-            Some(counter(reader)?).filter(|term| (1..=message.term).contains(term)).ok_or(Malformed)?;
+        let term = counter(reader)?;
+        if !(1..=message.term).contains(&term) {
+            return Err(Malformed);
+        }
         let entry_type = if reader.bool()? { EntryType::EntryConfChangeV2 } else { EntryType::EntryNormal };
         let (data, context) = (frame.slice_ref(reader.bytes()?), frame.slice_ref(reader.bytes()?));
         Ok(Entry { index, term, entry_type, data, context, ..Entry::default() })

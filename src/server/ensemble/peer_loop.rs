@@ -85,7 +85,9 @@ pub fn run(shared: &Arc<Shared>, mut inbox: PolledInbox<PeerInput>, spawner: &Sp
                 Some(PeerInput::Bound(..)) => {}
             }
         }
-        listener.iter_mut().for_each(|listener| listener.resume_if_due(now));
+        if let Some(listener) = &mut listener {
+            listener.resume_if_due(now);
+        }
         for dial in links.end_turn(now) {
             if let Err(error) = start_dial(config, dial.clone(), inbox.sender()) {
                 links.dialled(dial, Err(error), now);
@@ -110,7 +112,7 @@ impl Reception {
         Ok(Self {
             tls: config.security.peer_tls.clone().map(start).transpose()?,
             takes_plain_too: config.security.peer_port_unification,
-            hosts: config.members.members.values().map(|member| member.quorum_address().host).collect(),
+            hosts: config.members.members.values().map(|member| member.host.clone()).collect(),
             sender,
         })
     }

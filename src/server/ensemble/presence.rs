@@ -84,13 +84,12 @@ impl Presence {
                 out.put_raw(&formed.ensemble_id.to_be_bytes());
                 put_rank(out, formed.founding.rank);
                 out.put_bool(formed.founding.by_majority);
-                [formed.term, formed.last.term, formed.last.index]
-                    .into_iter()
-                    .for_each(|number| out.put_u64(number));
-                formed
-                    .quorums
-                    .iter()
-                    .for_each(|voters| out.put_list(voters, |out, &voter| out.put_u64(voter)));
+                out.put_u64(formed.term);
+                out.put_u64(formed.last.term);
+                out.put_u64(formed.last.index);
+                for voters in &formed.quorums {
+                    out.put_list(voters, |out, &voter| out.put_u64(voter));
+                }
                 out.put_list(&formed.addresses, |out, (&member, address)| {
                     out.put_u64(member);
                     out.put_text(&address.host);

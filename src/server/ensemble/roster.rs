@@ -41,8 +41,13 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(shared: Arc<Shared>, members: Membership) -> Self {
-        let (addresses, candidate, dialled) = Default::default();
-        let mut roster = Self { shared, members: Arc::default(), addresses, candidate, dialled };
+        let mut roster = Self {
+            shared,
+            members: Arc::default(),
+            addresses: BTreeMap::new(),
+            candidate: None,
+            dialled: BTreeMap::new(),
+        };
         roster.set(members);
         roster
     }
@@ -53,7 +58,7 @@ impl Roster {
 
     /// The log has a new membership.
     pub fn set(&mut self, members: Membership) {
-        self.addresses.extend(members.members.values().map(|member| (member.id, member.quorum_address())));
+        self.addresses.extend(members.quorum_addresses());
         (self.members, self.candidate) = (Arc::new(members), None);
         *self.shared.membership.lock() = self.members.clone();
         let config = &self.shared.config;
@@ -90,7 +95,9 @@ impl Roster {
     ) {
         let (config, mut wanted) = (&self.shared.config, self.addresses(node));
         let named = self.candidate.iter().flat_map(|candidate| candidate.members.members.values());
-        named.for_each(|member| _ = wanted.entry(member.id).or_insert_with(|| member.quorum_address()));
+        for member in named {
+            wanted.entry(member.id).or_insert_with(|| member.quorum_address());
+        }
         for member in config.members.members.values() {
             if self.is_current(&config.members) || !self.members.members.contains_key(&member_id(config)) {
                 wanted.insert(member.id, member.quorum_address());
@@ -115,23 +122,30 @@ impl Roster {
             .take_if(|candidate| candidate.is_approved && candidate.asked_at.is_some_and(is_overdue));
         self.consider_lists(node, peers);
         self.judge_candidate(node, peers, now);
-        let named = self.candidate.as_ref().map(|candidate| &candidate.members.members);
-        let is_new = |&&member: &&MemberId| {
-            node.raft.prs().get(raft_id(member)).is_none() && peers.presence(member).is_some()
+        let single = match self.next_joiner(node, peers) {
+            Some(joiner) => step(joiner, ConfChangeType::AddLearnerNode),
+            None => step(self.next_stray(node)?, ConfChangeType::RemoveNode),
         };
-        let joiners = named.filter(|_| self.candidate.as_ref().is_some_and(|it| !it.is_approved)).into_iter();
-        let joiners = joiners.flat_map(BTreeMap::keys).filter(is_new);
-        let is_stray = |member: &MemberId| {
-            !self.members.members.contains_key(member)
-                && named.is_none_or(|named| !named.contains_key(member))
-        };
-        let learners: BTreeSet<_> =
-            node.raft.prs().conf().learners().iter().filter_map(|&id| member_of(id)).collect();
-        let strays =
-            learners.into_iter().filter(is_stray).map(|member| step(member, ConfChangeType::RemoveNode));
-        let single =
-            joiners.map(|&member| step(member, ConfChangeType::AddLearnerNode)).chain(strays).next()?;
         Some(ConfChangeV2 { changes: vec![single].into(), ..ConfChangeV2::default() })
+    }
+
+    /// A member that is being vetted and has linked, but that Raft does not feed yet.
+    fn next_joiner(&self, node: &Node, peers: &Peers) -> Option<MemberId> {
+        let candidate = self.candidate.as_ref().filter(|candidate| !candidate.is_approved)?;
+        let mut named = candidate.members.members.keys().copied();
+        named.find(|&member| {
+            node.raft.prs().get(raft_id(member)).is_none() && peers.presence(member).is_some()
+        })
+    }
+
+    /// A learner that is left over from a change that was given up.
+    fn next_stray(&self, node: &Node) -> Option<MemberId> {
+        let is_wanted = |member: &MemberId| {
+            self.members.members.contains_key(member)
+                || self.candidate.as_ref().is_some_and(|it| it.members.members.contains_key(member))
+        };
+        let learners = node.raft.prs().conf().learners().iter().filter_map(|&id| member_of(id));
+        learners.filter(|member| !is_wanted(member)).min()
     }
 
     /// With reconfig on, a file that is older than the log has no say.
@@ -201,7 +215,9 @@ impl Roster {
             }
             (has_quorum, Some(asked_at)) if has_quorum || now >= asked_at + patience => {
                 self.shared.send(ToPrep::Vetted { term, has_quorum });
-                self.candidate.take_if(|_| !has_quorum);
+                if !has_quorum {
+                    self.candidate = None;
+                }
             }
             _ => {}
         }

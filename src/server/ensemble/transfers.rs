@@ -82,7 +82,9 @@ impl Stage for Transfers {
                 info!("sending the snapshot at zxid {:#x} to server.{to}", snapshot.meta.last_zxid);
                 self.shared.metrics.snap_count.add(1);
                 self.sending.insert(to, Sending { transfer, snapshot: *snapshot, offset: Some(0), until });
-                (0..CHUNKS_IN_FLIGHT).for_each(|_| self.send_chunk(to, transfer, now.instant));
+                for _ in 0..CHUNKS_IN_FLIGHT {
+                    self.send_chunk(to, transfer, now.instant);
+                }
             }
             ToTransfers::Chunk { from, transfer, bytes } if transfer == self.transfer => {
                 let Some(mut receiving) = self.receiving.take_if(|it| it.from == from) else { return Ok(()) };

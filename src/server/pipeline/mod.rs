@@ -2,6 +2,7 @@
 //!
 //! Writes go Throttle → Prep → Sync → Final. Reads go straight to Final, which alone orders what a client
 //! receives. Each stage is a plain struct that implements `Stage`; `server::threads` gives it a thread.
+//! Knows nothing about: sockets, threads, how a report is shown.
 
 pub mod final_stage;
 pub mod prep;

@@ -41,7 +41,9 @@ impl Backlog {
 
     /// Their clients were told that the connection was lost, and may have moved on.
     pub fn drop_closed_connections(&mut self) {
-        self.clients().filter(|client| client.flow.is_closed()).for_each(|client| client.flow.abandon());
+        for client in self.clients().filter(|client| client.flow.is_closed()) {
+            client.flow.abandon();
+        }
         for batch in &mut self.batches {
             if let Some(rest) = without(batch, |client| client.flow.is_abandoned()) {
                 *batch = Arc::new(rest);
@@ -51,8 +53,12 @@ impl Backlog {
 
     /// Nothing now in the backlog is sent again.
     pub fn abandon(&mut self) {
-        self.clients().for_each(|client| client.flow.abandon());
-        self.batches.iter_mut().for_each(|batch| *batch = Arc::default());
+        for client in self.clients() {
+            client.flow.abandon();
+        }
+        for batch in &mut self.batches {
+            *batch = Arc::default();
+        }
     }
 
     pub fn forwards(

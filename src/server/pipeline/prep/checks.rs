@@ -74,8 +74,8 @@ impl Checker<'_> {
         let (acl, data, data_len) = (EncodedAcl(&acl), create.data, create.data.map_or(0, <[u8]>::len));
         self.quota(&path, 1, data_len as i64)?;
 
-        (parent.children_created, parent.child_count) =
-            (parent.children_created.wrapping_add(1), parent.child_count + 1);
+        parent.children_created = parent.children_created.wrapping_add(1);
+        parent.child_count += 1;
         self.overlay.set(parent_path, self.zxid, Some(parent));
         let node = NodeState {
             version: 0,
@@ -149,8 +149,10 @@ impl Checker<'_> {
 
     /// Like ZooKeeper's, this goes by the usage that is applied, so writes in flight can overshoot.
     fn quota(&self, path: &str, nodes: i64, bytes: i64) -> Result<(), ErrorCode> {
-        let covering = self.config.enforce_quota.then(|| self.tree.quota_covering(path));
-        let Some((limits, usage)) = covering.flatten() else { return Ok(()) };
+        if !self.config.enforce_quota {
+            return Ok(());
+        }
+        let Some((limits, usage)) = self.tree.quota_covering(path) else { return Ok(()) };
         for (what, change, used, soft, hard) in [
             ("count", nodes, usage.count, limits.count, limits.count_hard_limit),
             ("byte", bytes, usage.bytes, limits.bytes, limits.byte_hard_limit),

@@ -113,8 +113,15 @@ impl Stage for Prep {
 
 impl Prep {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (leadership, backlog) = Default::default();
-        Self { shared, leadership, applied_term: 0, backlog, leader: None, early: Vec::new(), trim_at: None }
+        Self {
+            shared,
+            leadership: Leadership::default(),
+            applied_term: 0,
+            backlog: Backlog::default(),
+            leader: None,
+            early: Vec::new(),
+            trim_at: None,
+        }
     }
 
     /// The leader, once this member knows the fate of everything that it sent to earlier ones.
@@ -123,7 +130,11 @@ impl Prep {
     }
 
     fn as_leader(&mut self, term: u64, act: impl FnOnce(&mut Leader)) {
-        self.leader.as_mut().filter(|leader| leader.term() == term).map(act);
+        if let Some(leader) = &mut self.leader
+            && leader.term() == term
+        {
+            act(leader);
+        }
     }
 
     fn change_course(&mut self, now: Now) {

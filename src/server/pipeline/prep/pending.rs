@@ -88,8 +88,9 @@ impl Overlay {
         new_paths: impl Iterator<Item = Box<str>>,
         zxid: i64,
     ) {
-        let (mut untouched, mut touched) =
-            (HashMap::<_, usize, ahash::RandomState>::default(), Vec::from_iter(new_paths));
+        // Those without an entry are only counted, by parent.
+        let mut untouched = HashMap::<NodeId, usize, ahash::RandomState>::default();
+        let mut touched: Vec<_> = new_paths.collect();
         for id in tree.session(session).into_iter().flat_map(Session::ephemerals) {
             let path = tree.path_of(id);
             if self.entries.contains_key(path.as_str()) {
@@ -120,7 +121,11 @@ impl Overlay {
     }
 
     pub fn end_multi(&mut self, succeeded: bool) {
-        for (path, replaced) in self.undo.take().filter(|_| !succeeded).into_iter().flatten().rev() {
+        let undo = self.undo.take().unwrap_or_default();
+        if succeeded {
+            return;
+        }
+        for (path, replaced) in undo.into_iter().rev() {
             match replaced {
                 Some(entry) => self.entries.insert(path, entry),
                 None => self.entries.remove(&path),

@@ -35,7 +35,8 @@ impl Reaper {
         if self.cursor.is_none() && now >= self.next_scan {
             (self.cursor, self.next_scan) = (Some(NodeId::ROOT), now + config.container_check_interval);
         }
-        let (Some(start), mut due) = (self.cursor, Vec::new()) else { return Vec::new() };
+        let Some(start) = self.cursor else { return Vec::new() };
+        let mut due = Vec::new();
         self.next_deletion = self.next_deletion.max(now.checked_sub(BURST).unwrap_or(now));
         for (looked_at, id) in tree.reapable_after(start).enumerate() {
             if looked_at == NODES_PER_SLICE || self.next_deletion > now {

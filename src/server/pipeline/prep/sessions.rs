@@ -31,9 +31,16 @@ pub struct Sessions {
 impl Sessions {
     /// Gives each session a full timeout.
     pub fn new(tree: &Tree, now: Instant, step_max: Duration) -> Self {
-        let (table, due) = Default::default();
-        let mut sessions = Self { table, due, clock: Duration::ZERO, clock_read: now, step_max };
-        tree.sessions().for_each(|(id, it)| sessions.claim(id, it.timeout_ms, it.password, it.owner));
+        let mut sessions = Self {
+            table: HashMap::default(),
+            due: BinaryHeap::new(),
+            clock: Duration::ZERO,
+            clock_read: now,
+            step_max,
+        };
+        for (id, session) in tree.sessions() {
+            sessions.claim(id, session.timeout_ms, session.password, session.owner);
+        }
         sessions
     }
 
@@ -57,7 +64,9 @@ impl Sessions {
     }
 
     pub fn touch(&mut self, id: i64) {
-        self.table.entry(id).and_modify(|session| session.last_heard = self.clock);
+        if let Some(session) = self.table.get_mut(&id) {
+            session.last_heard = self.clock;
+        }
     }
 
     pub fn add_ephemeral(&mut self, id: i64, path: &str, zxid: i64, applied_zxid: i64) {

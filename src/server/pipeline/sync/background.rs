@@ -48,7 +48,9 @@ impl Stage for Snapshots {
                 self.0.send(ToSync::SnapshotWritten(written.ok()));
             }
             ToSnapshots::Purge(job) => {
-                job.run().unwrap_or_else(|error| warn_limited!("cannot purge old files: {error}"))
+                if let Err(error) = job.run() {
+                    warn_limited!("cannot purge old files: {error}");
+                }
             }
             ToSnapshots::Discard(tree) => drop(tree),
         }
@@ -71,8 +73,9 @@ impl Stage for Chores {
     fn handle(&mut self, input: ToChores, _: Now) -> anyhow::Result<()> {
         match input {
             ToChores::PrepareSegment(job) => {
-                job.run()
-                    .unwrap_or_else(|error| warn_limited!("cannot prepare the next log segment: {error}"));
+                if let Err(error) = job.run() {
+                    warn_limited!("cannot prepare the next log segment: {error}");
+                }
             }
             ToChores::Fetch { fetch, first_index, context } => {
                 self.0.send(ToSync::Fetched(Box::new(Fetched {
@@ -83,9 +86,9 @@ impl Stage for Chores {
             }
             // The log has the last word on the members, so a read-only file does no harm.
             ToChores::SaveMembership(members) => {
-                self.0.config.persist_membership(&members).unwrap_or_else(|error| {
+                if let Err(error) = self.0.config.persist_membership(&members) {
                     warn!("cannot save the new members beside zoo.cfg: {error:#}");
-                })
+                }
             }
         }
         Ok(())

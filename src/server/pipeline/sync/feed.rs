@@ -43,7 +43,8 @@ impl Feed {
     pub fn pass_on(&mut self, entries: Vec<Entry>) {
         let Some(last) = entries.last() else { return };
         let bytes: usize = entries.iter().map(|entry| storage::payload(entry).len()).sum();
-        (self.index, self.bytes_since_snapshot) = (last.index, self.bytes_since_snapshot + bytes as u64);
+        self.index = last.index;
+        self.bytes_since_snapshot += bytes as u64;
         self.shared.unapplied_bytes.fetch_add(bytes, SeqCst);
         self.shared.send(ToFinal::Committed(entries));
     }

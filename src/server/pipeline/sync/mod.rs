@@ -89,14 +89,18 @@ impl Stage for Sync {
     fn handle(&mut self, input: ToSync, now: Now) -> Result<()> {
         let mut is_new_incarnation = false;
         match &input {
-            ToSync::Reached(member) => drop(self.peers.reached.insert(*member, now.instant)),
+            ToSync::Reached(member) => {
+                self.peers.reached.insert(*member, now.instant);
+            }
             ToSync::Linked(member) => {
                 self.peers.linked.insert(*member, None);
                 // Ahead of all else, because it drops what a member says before that.
                 self.announce();
                 self.shared.send(ToPrep::Linked(*member));
             }
-            ToSync::LinkBroke(member) => drop(self.peers.linked.remove(member)),
+            ToSync::LinkBroke(member) => {
+                self.peers.linked.remove(member);
+            }
             ToSync::Peer(member, PeerMessage::Presence(presence)) => {
                 let before = self.peers.linked.insert(*member, Some(Presence::clone(presence))).flatten();
                 is_new_incarnation = before.is_none_or(|before| before.incarnation != presence.incarnation);

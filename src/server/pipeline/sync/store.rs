@@ -56,17 +56,15 @@ pub fn new_node(shared: Arc<Shared>, log: Log, snapshot: &SnapshotMeta) -> raft:
         max_committed_size_per_ready: COMMITTED_BYTES_PER_READY,
         ..raft::Config::default()
     };
-    let (initial_conf_state, (too_far_behind, replay_failure, fetching, fetched)) =
-        (snapshot.conf_state.clone(), Default::default());
     let store = Store {
         log,
         unreadable_through: 0,
-        too_far_behind,
-        replay_failure,
+        too_far_behind: RefCell::default(),
+        replay_failure: Default::default(),
         shared,
-        initial_conf_state,
-        fetching,
-        fetched,
+        initial_conf_state: snapshot.conf_state.clone(),
+        fetching: RefCell::default(),
+        fetched: RefCell::default(),
     };
     RawNode::new(&config, store, &slog::Logger::root(ToDebugLog, slog::o!()))
 }

@@ -121,8 +121,7 @@ impl Unformed {
 
     /// Its files may be older than the ensemble's members, and it has to hear from those.
     fn update_links(&mut self, peers: &Peers) {
-        let listed = self.shared.config.members.members.values();
-        let mut wanted = listed.map(|member| (member.id, member.quorum_address())).collect();
+        let mut wanted = self.shared.config.members.quorum_addresses();
         peers.add_hearsay(&mut wanted, |_| true);
         if self.shared.config.is_ensemble() && wanted != self.dialled {
             self.dialled.clone_from(&wanted);

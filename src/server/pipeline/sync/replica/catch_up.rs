@@ -81,8 +81,8 @@ impl Replica {
                 warn_limited!(
                     "a member that lags will get a snapshot, since the old log cannot be read: {error}"
                 );
-                (self.node.mut_store().unreadable_through, self.feed.wants_snapshot) =
-                    (self.feed.index, true);
+                self.node.mut_store().unreadable_through = self.feed.index;
+                self.feed.wants_snapshot = true;
             }
         }
     }

@@ -70,8 +70,8 @@ impl Replica {
         mut rng: fastrand::Rng,
         now: Now,
     ) -> Result<Box<Self>> {
-        let (Charter { founding, members }, note) =
-            (Charter::parse(&meta.membership)?, Note::decode(log.note())?);
+        let Charter { founding, members } = Charter::parse(&meta.membership)?;
+        let note = Note::decode(log.note())?;
         shared.send(ToFinal::Install { tree: Box::new(tree), index: meta.index, term: meta.term });
         Ok(Box::new(Self {
             incarnation: rng.u64(..),
@@ -119,7 +119,9 @@ impl Replica {
             ToSync::Fetched(fetched) => self.send_fetched(*fetched),
             ToSync::SnapshotWritten(file) => {
                 self.feed.is_snapshot_running = false;
-                file.into_iter().for_each(|file| self.log().add_snapshot(file));
+                if let Some(file) = file {
+                    self.log().add_snapshot(file);
+                }
                 self.purge(now);
             }
             ToSync::HandOver(member) => self.election.hand_over(Some(member), now.instant),
@@ -254,13 +256,13 @@ impl Replica {
     }
 
     fn publish_leadership(&mut self) {
+        if self.feed.index < self.replay_until {
+            return;
+        }
         let raft = &self.node.raft;
         let (me, leader) = (member_id(&self.shared.config), member_of(raft.leader_id));
         let leadership = Leadership { me, term: raft.term, leader, is_voter: raft.promotable() };
-        let Some(before) = (self.feed.index >= self.replay_until).then(|| self.published.replace(leadership))
-        else {
-            return;
-        };
+        let before = self.published.replace(leadership);
         if before == Some(leadership) {
             return;
         }

@@ -21,16 +21,21 @@ impl Replica {
         if raft.has_pending_conf() || raft.lead_transferee.is_some() || !self.shared.config.is_ensemble() {
             return Ok(());
         }
-        let change = if !self.is_joint {
-            (is_tick && self.has_confirmed).then(|| self.roster.next_step(&self.node, peers, now)).flatten()
+        if !self.is_joint {
+            if is_tick
+                && self.has_confirmed
+                && let Some(change) = self.roster.next_step(&self.node, peers, now)
+            {
+                self.node.propose_conf_change(Vec::new(), change)?;
+            }
         } else if self.conf_state().voters.contains(&raft.id) {
-            Some(ConfChangeV2::default())
+            // The empty change leaves the joint configuration.
+            self.node.propose_conf_change(Vec::new(), ConfChangeV2::default())?;
         } else {
             // A leader that Raft has removed would go on leading, and refuse every proposal.
             self.election.hand_over(None, now);
-            None
-        };
-        change.map_or(Ok(()), |change| Ok(self.node.propose_conf_change(Vec::new(), change)?))
+        }
+        Ok(())
     }
 
     /// All that waits goes in one message to each member.
@@ -87,7 +92,9 @@ impl Replica {
         let log = self.log();
         let has_new_term = ready.hs().is_some_and(|state| state.term != log.hard_state().term);
         log.append(ready.entries());
-        ready.hs().inspect(|state| log.set_hard_state(state));
+        if let Some(state) = ready.hs() {
+            log.set_hard_state(state);
+        }
         if has_new_term {
             // A lone voter leads at once, and must not send in a term that it could forget.
             self.flush(now)?;
@@ -103,7 +110,9 @@ impl Replica {
         self.send(ready.take_persisted_messages());
 
         let mut light = self.node.advance_append(ready);
-        light.commit_index().inspect(|&commit| self.log().set_commit(commit));
+        if let Some(commit) = light.commit_index() {
+            self.log().set_commit(commit);
+        }
         self.send(light.take_messages());
         self.pass_on(light.take_committed_entries(), now)?;
         self.node.advance_apply();

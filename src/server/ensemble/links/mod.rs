@@ -1,8 +1,10 @@
 //! The links to the other members: two connections for each, one dialled by either side.
 //!
-//! A member sends only on the connection that it dialled, so its words go to the configured address alone.
-//! It opens that connection with a secret, and believes a caller only once the caller has echoed the secret.
-//! So a stranger on the peer port can neither speak nor listen.
+//! This file keeps them up, `proof` tells members from strangers, and `route` hands messages to the stages.
+//! Knows nothing about: Raft, name lookup, TLS.
+
+mod proof;
+mod route;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,17 +17,16 @@ use slab::Slab;
 use super::{MemberId, PeerMessage, ToTransfers, member_id};
 use crate::net::framing::Framer;
 use crate::net::outgoing::Outgoing;
-use crate::protocol::{Put, Reader};
+use crate::protocol::Put;
 use crate::server::config::Address;
 
-use crate::server::pipeline::{ToFinal, ToPrep, ToSync};
+use crate::server::pipeline::ToSync;
 use crate::server::shared::Shared;
 use crate::server::socket::{Interest, Socket, flush_some, read_some};
-use crate::server::stage::{Entropy, draw_secret};
+use crate::server::stage::Entropy;
 use crate::server::warn::warn_limited;
 
-const MAGIC: [u8; 8] = *b"ROOKPEER";
-const VERSION: u32 = 1;
+// The link's own frames. Any other tag is a `PeerMessage`'s.
 const HELLO: u8 = 1;
 const ECHO: u8 = 2;
 const KEEP_ALIVE: u8 = 3;
@@ -100,18 +101,18 @@ pub struct Links<S> {
 
 impl<S: Socket> Links<S> {
     pub fn new(shared: Arc<Shared>, entropy: Entropy, now: Instant) -> Self {
-        let listed = shared
-            .config
-            .members
-            .members
-            .values()
-            .map(|member| (member.id, member.quorum_address()))
-            .collect();
-        let (me, read_buffer) = (member_id(&shared.config), vec![0; READ_BYTES].into());
-        let (peers, wires) = Default::default();
-        let mut links =
-            Self { shared, me, entropy, peers, wires, read_buffer, ensemble_id: None, next_upkeep: now };
-        links.handle(ToLinks::Members(listed), now);
+        let listed = shared.config.members.quorum_addresses();
+        let mut links = Self {
+            me: member_id(&shared.config),
+            shared,
+            entropy,
+            peers: BTreeMap::new(),
+            wires: Slab::new(),
+            read_buffer: vec![0; READ_BYTES].into(),
+            ensemble_id: None,
+            next_upkeep: now,
+        };
+        links.set_members(listed, now);
         links
     }
 
@@ -122,30 +123,11 @@ impl<S: Socket> Links<S> {
                 if let PeerMessage::Presence(presence) = &message {
                     self.ensemble_id = presence.formed().map(|formed| formed.ensemble_id);
                 }
-                self.members().into_iter().for_each(|member| self.send(member, &message));
-            }
-            ToLinks::Members(wanted) => {
                 for member in self.members() {
-                    if wanted.get(&member) != Some(&self.peers[&member].address) {
-                        // What was queued for a member that leaves is how it hears of that.
-                        self.write(member, now);
-                        self.unlink(member, "it has left, or moved", now);
-                        self.peers.remove(&member);
-                    }
-                }
-                for (member, address) in wanted.into_iter().filter(|(member, _)| *member != self.me) {
-                    let (dialled, proved, ensemble_id) = Default::default();
-                    let peer = Peer {
-                        address,
-                        dialled,
-                        proved,
-                        dial_at: Some(now),
-                        redial: REDIAL_MIN,
-                        ensemble_id,
-                    };
-                    self.peers.entry(member).or_insert(peer);
+                    self.send(member, &message);
                 }
             }
+            ToLinks::Members(wanted) => self.set_members(wanted, now),
         }
     }
 
@@ -153,7 +135,9 @@ impl<S: Socket> Links<S> {
         let unproved =
             self.wires.iter().filter(|(_, wire)| matches!(wire.side, Side::Caller | Side::Claiming(..)));
         let unproved: Vec<_> = unproved.map(|(key, wire)| (wire.last_heard, key)).collect();
-        if let Some(&(_, oldest)) = unproved.iter().min().filter(|_| unproved.len() >= UNPROVED_CALLERS_MAX) {
+        if unproved.len() >= UNPROVED_CALLERS_MAX
+            && let Some(&(_, oldest)) = unproved.iter().min()
+        {
             self.wires.remove(oldest);
         }
         let key = self.add_wire(socket, Side::Caller, now);
@@ -171,24 +155,8 @@ impl<S: Socket> Links<S> {
             Ok(socket) => self.add_wire(socket, Side::Dialled(member), now),
             Err(error) => return self.unlink(member, &format!("cannot reach {address}: {error}"), now),
         };
-        let secret = draw_secret(&mut self.entropy);
-        self.peers
-            .entry(member)
-            .and_modify(|peer| (peer.dialled, peer.dial_at) = (Some((key, secret)), None));
         self.shared.send(ToSync::Reached(member));
-        self.wires[key].outgoing.tail().put_frame(|out| {
-            out.put_u8(HELLO);
-            out.put_raw(&MAGIC);
-            out.put_u32(VERSION);
-            out.put_u64(self.me);
-            out.put_u64(member);
-            out.put_raw(&secret);
-        });
-        let claims = self.wires.iter().filter_map(|(_, wire)| match wire.side {
-            Side::Claiming(claimed, secret) if claimed == member => Some(secret),
-            _ => None,
-        });
-        claims.collect::<Vec<_>>().into_iter().for_each(|secret| self.echo(member, secret, now));
+        self.say_hello(key, member, now);
     }
 
     pub fn handle_readable(&mut self, key: usize, now: Instant) {
@@ -208,7 +176,9 @@ impl<S: Socket> Links<S> {
         if now >= self.next_upkeep {
             self.upkeep(now);
         }
-        self.members().into_iter().for_each(|member| self.write(member, now));
+        for member in self.members() {
+            self.write(member, now);
+        }
         let due = self.peers.iter_mut().filter_map(|(&member, peer)| {
             peer.dial_at.take_if(|at| now >= *at).map(|_| Dial { member, address: peer.address.clone() })
         });
@@ -217,6 +187,27 @@ impl<S: Socket> Links<S> {
 
     pub fn deadline(&self) -> Instant {
         self.peers.values().filter_map(|peer| peer.dial_at).fold(self.next_upkeep, Instant::min)
+    }
+
+    fn set_members(&mut self, wanted: BTreeMap<MemberId, Address>, now: Instant) {
+        for member in self.members() {
+            if wanted.get(&member) != Some(&self.peers[&member].address) {
+                // What was queued for a member that leaves is how it hears of that.
+                self.write(member, now);
+                self.unlink(member, "it has left, or moved", now);
+                self.peers.remove(&member);
+            }
+        }
+        for (member, address) in wanted.into_iter().filter(|(member, _)| *member != self.me) {
+            self.peers.entry(member).or_insert(Peer {
+                address,
+                dialled: None,
+                proved: None,
+                dial_at: Some(now),
+                redial: REDIAL_MIN,
+                ensemble_id: None,
+            });
+        }
     }
 
     fn members(&self) -> Vec<MemberId> {
@@ -259,10 +250,13 @@ impl<S: Socket> Links<S> {
     fn read(&mut self, key: usize, buffer: &mut [u8], now: Instant) -> Result<(), String> {
         let read = read_some(&mut self.wires[key].socket, buffer).map_err(|error| error.to_string())?;
         let mut input = read.ok_or("it closed the connection")?;
-        while let Some(wire) = self.wires.get_mut(key).filter(|_| !input.is_empty()) {
+        while !input.is_empty()
+            && let Some(wire) = self.wires.get_mut(key)
+        {
             let side = wire.side;
-            let bytes_max = if let Side::Proved(_) = side { usize::MAX } else { UNPROVED_FRAME_BYTES_MAX };
+            let mut bytes_max = UNPROVED_FRAME_BYTES_MAX;
             if let Side::Proved(_) = side {
+                bytes_max = usize::MAX;
                 wire.last_heard = now;
             }
             let Some(frame) = wire.framer.next(&mut input, bytes_max).or(Err(NOT_A_MEMBER))? else { break };
@@ -278,78 +272,6 @@ impl<S: Socket> Links<S> {
             }
         }
         Ok(())
-    }
-
-    fn take_hello(&mut self, key: usize, hello: &[u8], now: Instant) -> Result<(), String> {
-        let mut reader = Reader::new(hello.strip_prefix(&MAGIC).ok_or(NOT_A_MEMBER)?);
-        let version = reader.u32().or(Err(NOT_A_MEMBER))?;
-        if version != VERSION {
-            return Err(format!("it speaks version {version} of the peer protocol, not {VERSION}"));
-        }
-        let (Ok(from), Ok(to), Ok(secret)) = (reader.u64(), reader.u64(), reader.array()) else {
-            return Err(NOT_A_MEMBER.into());
-        };
-        if to != self.me {
-            return Err(format!(
-                "server.{from} takes this member for server.{to}: check myid and the server.N lines"
-            ));
-        }
-        self.wires[key].side = Side::Claiming(from, secret);
-        self.echo(from, secret, now);
-        Ok(())
-    }
-
-    fn echo(&mut self, member: MemberId, secret: Secret, now: Instant) {
-        match self.peers.get_mut(&member) {
-            Some(Peer { dialled: Some((key, _)), .. }) => {
-                self.wires[*key].outgoing.tail().put_bytes(&[&[ECHO][..], &secret].concat());
-            }
-            // It seems to be back, so there is no need to sit out the delay.
-            Some(Peer { dial_at: Some(at), .. }) => *at = (*at).min(now + REDIAL_MIN),
-            _ => {}
-        }
-    }
-
-    fn take_echo(&mut self, key: usize, member: MemberId, echo: &[u8], now: Instant) {
-        let is_ours = |(_, secret): (usize, Secret)| subtle::ConstantTimeEq::ct_eq(&secret[..], echo).into();
-        let Some(peer) = self.peers.get_mut(&member).filter(|peer| peer.dialled.is_some_and(is_ours)) else {
-            return;
-        };
-        if peer.proved.is_some() {
-            // Messages may have been lost on its former connection, and both sides have to know.
-            self.wires.remove(key);
-            return self.unlink(member, "it has dialled again", now);
-        }
-        (peer.proved, peer.redial, peer.ensemble_id) = (Some(key), REDIAL_MIN, None);
-        (self.wires[key].side, self.wires[key].last_heard) = (Side::Proved(member), now);
-        info!("linked with server.{member} at {}", peer.address);
-        self.shared.send(ToSync::Linked(member));
-    }
-
-    /// A member of another ensemble, or of none, can only say who it is and ask for a snapshot.
-    fn route(&mut self, from: MemberId, message: PeerMessage) {
-        let (shared, Some(peer)) = (&self.shared, self.peers.get_mut(&from)) else { return };
-        match message {
-            PeerMessage::Presence(ref presence) => {
-                peer.ensemble_id = presence.formed().map(|formed| formed.ensemble_id);
-                shared.send(ToSync::Peer(from, message));
-            }
-            PeerMessage::Pull { .. } => shared.send(ToSync::Peer(from, message)),
-            PeerMessage::Chunk { transfer, bytes } => {
-                shared.send(ToTransfers::Chunk { from, transfer, bytes })
-            }
-            PeerMessage::ChunkTaken { transfer } => {
-                shared.send(ToTransfers::ChunkTaken { by: from, transfer })
-            }
-            _ if self.ensemble_id.is_none() || peer.ensemble_id != self.ensemble_id => {}
-            PeerMessage::Forward(forward) => shared.send(ToPrep::Forwarded(from, forward)),
-            PeerMessage::Confirm(round, sessions) => shared.send(ToPrep::Confirm(round, sessions)),
-            PeerMessage::Confirmed { round, index } => round.deliver(shared, index),
-            PeerMessage::Digest(digest) => shared.send(ToFinal::Digest(from, digest)),
-            PeerMessage::Raft(_) | PeerMessage::Busy | PeerMessage::TooFarBehind { .. } => {
-                shared.send(ToSync::Peer(from, message));
-            }
-        }
     }
 
     fn upkeep(&mut self, now: Instant) {
@@ -394,8 +316,11 @@ impl<S: Socket> Links<S> {
     /// Closes both connections, so that either side learns that messages may have been lost.
     fn unlink(&mut self, member: MemberId, cause: &str, now: Instant) {
         let Some(peer) = self.peers.get_mut(&member) else { return };
-        peer.dialled.take().map(|(key, _)| self.wires.remove(key));
-        if peer.proved.take().map(|key| self.wires.remove(key)).is_some() {
+        if let Some((key, _)) = peer.dialled.take() {
+            self.wires.remove(key);
+        }
+        if let Some(key) = peer.proved.take() {
+            self.wires.remove(key);
             info!("lost the link with server.{member}: {cause}");
             self.shared.send(ToSync::LinkBroke(member));
             self.shared.send(ToTransfers::LinkBroke(member));
@@ -404,8 +329,8 @@ impl<S: Socket> Links<S> {
             warn_limited!("no link with server.{member}, still trying: {cause}");
         }
         let jitter = 1.0 + f64::from((self.entropy)() as u8) / 512.0;
-        (peer.dial_at, peer.redial) =
-            (Some(now + peer.redial.mul_f64(jitter)), (2 * peer.redial).min(REDIAL_MAX));
+        peer.dial_at = Some(now + peer.redial.mul_f64(jitter));
+        peer.redial = (2 * peer.redial).min(REDIAL_MAX);
     }
 }
 
