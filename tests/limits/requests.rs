@@ -71,6 +71,17 @@ fn identity_of(bytes: usize) -> Record {
 }
 
 #[test]
+fn pipelined_auth_requests_do_not_multiply_a_large_identity() {
+    let server = start("");
+    let mut wire = server.connect();
+    wire.ok(identity_of(64 << 10));
+    // The write keeps the answers waiting, each with the identities as of its request.
+    let repeats = (0..5000).map(|_| op(100).int(0).buffer("ip").buffer(""));
+    wire.all_ok([request::sync()].into_iter().chain(repeats));
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
 fn identities_are_at_most_64_kib() {
     let server = start("");
     server.connect().ok(identity_of(64 << 10));

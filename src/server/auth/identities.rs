@@ -57,6 +57,11 @@ impl Identities {
         self.proved.iter().map(|(scheme, id)| (*scheme, id.as_str()))
     }
 
+    /// The memory that a copy takes, roughly.
+    pub fn held_bytes(&self) -> usize {
+        self.proved.iter().map(|held| size_of_val(held) + held.1.len()).sum()
+    }
+
     /// Carries out an `auth` request.
     pub fn authenticate(
         &mut self,

@@ -106,6 +106,13 @@ impl InFlight {
         self.account(budget, |total| total.add(load));
     }
 
+    /// The request just admitted holds this much memory besides its body.
+    pub fn charge(&mut self, bytes: usize, budget: &mut Budget) {
+        let load = Load { count: 0, bytes };
+        self.runs.back_mut().expect("a request was admitted").load.add(load);
+        self.account(budget, |total| total.add(load));
+    }
+
     /// Reports how many of the `answered` arrived at each time: reads, which count as the first, and writes.
     pub fn complete(
         &mut self,

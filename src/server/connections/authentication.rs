@@ -156,7 +156,10 @@ impl<S: Socket> Connection<S> {
     ) -> Result<(), CloseReason> {
         intake.shared.metrics.auth_failed_count.add(error.is_some().into());
         let then_close = error.map(|_| CloseReason::AuthFailed);
-        self.submit(intake, xid, Op::Answered { error, zxid: Some(0), then_close }, body, now)
+        self.submit(intake, xid, Op::Answered { error, zxid: Some(0), then_close }, body, now)?;
+        // Each of these keeps its own copy of the identities, which can be far larger than the request.
+        self.in_flight.charge(self.client.identities.held_bytes(), &mut intake.budget);
+        Ok(())
     }
 }
 

@@ -60,7 +60,7 @@ pub fn new_node(shared: Arc<Shared>, log: Log, snapshot: &SnapshotMeta) -> raft:
         log,
         unreadable_through: 0,
         too_far_behind: RefCell::default(),
-        replay_failure: Default::default(),
+        replay_failure: RefCell::default(),
         shared,
         initial_conf_state: snapshot.conf_state.clone(),
         fetching: RefCell::default(),
