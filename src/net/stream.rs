@@ -64,7 +64,7 @@ impl Stream {
     }
 
     /// Whether the handshake, or the wait for the first byte that decides on one, is still under way.
-    pub fn is_handshaking(&self) -> bool {
+    fn is_handshaking(&self) -> bool {
         self.tls.as_ref().is_some_and(|session| session.connection.is_handshaking())
     }
 

@@ -129,11 +129,10 @@ fn store_freeze_time(config: &mut Config, value: Value) -> Result<()> {
 
 fn finish(config: &mut Config) -> Result<()> {
     let throttle = &mut config.connection_throttle;
-    let weights = [&mut throttle.global_session_weight, &mut throttle.renew_session_weight].map(|weight| {
-        *weight = throttle.local_session_weight.max(*weight);
-        *weight
-    });
-    config.report("connection_throttle_global_session_weight", weights[0]);
-    config.report("connection_throttle_renew_session_weight", weights[1]);
+    let global = throttle.global_session_weight.max(throttle.local_session_weight);
+    let renew = throttle.renew_session_weight.max(throttle.local_session_weight);
+    (throttle.global_session_weight, throttle.renew_session_weight) = (global, renew);
+    config.report("connection_throttle_global_session_weight", global);
+    config.report("connection_throttle_renew_session_weight", renew);
     Ok(())
 }

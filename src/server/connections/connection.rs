@@ -113,7 +113,7 @@ impl<S: Socket> Connection<S> {
     }
 
     /// Whether its client has left so much unread that Final may have paused its reads.
-    pub fn is_backed_up(&self) -> bool {
+    fn is_backed_up(&self) -> bool {
         self.outgoing.len() > UNSENT_BYTES_BUDGET / 2
     }
 
