@@ -105,7 +105,10 @@ macro_rules! channels {
     };
 }
 
-pub fn start(config: Config, reports: &Sender<Report>) -> Result<Wiring> {
+pub fn start(mut config: Config, reports: &Sender<Report>) -> Result<Wiring> {
+    // As in ZooKeeper, the marker is good for one start.
+    config.db_autocreate =
+        config.db_autocreate || std::fs::remove_file(config.data_log_dir.join("initialize")).is_ok();
     let mut ports = ClientPort::bind_all(&config)?;
     let client_address = config.client_address.as_ref().map(|_| ports[0].listener.address());
 

@@ -173,3 +173,19 @@ fn a_standalone_server_becomes_an_ensemble_with_its_data_and_sessions() {
         wire.hello.session
     );
 }
+
+#[test]
+fn empty_members_form_nothing_without_autocreate_until_they_are_initialized() {
+    let mut members = Ensemble::new(3, "db.autocreate=false");
+    members.iter_mut().for_each(Server::spawn);
+    for member in members.iter_mut() {
+        member.await_log("db.autocreate is false");
+        assert_eq!(member.mode(), None);
+    }
+    for member in members.iter_mut() {
+        member.kill();
+        member.file("initialize", "");
+    }
+    members.start(0..3);
+    assert!(!members[0].path("initialize").exists());
+}

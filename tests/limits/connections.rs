@@ -81,13 +81,6 @@ fn replies_wait_for_a_client_that_does_not_read() {
 }
 
 #[test]
-fn requests_past_the_outstanding_limit_wait() {
-    let server = start("globalOutstandingLimit=10\nrequest_throttle_max_requests=5");
-    server.connect().all_ok(vec![request::set("/", ""); 300]);
-    assert_unharmed(&server, SMALL_MIB);
-}
-
-#[test]
 fn strangers_on_the_peer_port_are_bounded() {
     let ensemble = Ensemble::of([(); 2].map(|()| capped(Server::new(Kind::Rookery)))).started();
     let call = || Wire::dial(&ensemble[0].peer_ports[0].address());

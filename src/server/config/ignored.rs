@@ -40,7 +40,6 @@ pub const GROUPS: &[(&str, &str)] = &[
          ssl.quorum.handshakeDetectionTimeoutMillis netty.server.earlyDropSecureConnectionHandshakes",
     ),
     ("The server reads its keytab for each client, and has no ticket to renew.", "jaasLoginRenew kinit"),
-    ("A member with an empty data folder never votes before it has caught up.", "db.autocreate"),
     ("Each member has one address; a `server.N` line with several stops the start.", "multiAddress.*"),
     (
         "They concern the JVM, its logging or its diagnostics. Rookery logs to standard error.",

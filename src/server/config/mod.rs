@@ -62,6 +62,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub data_log_dir: PathBuf,
     pub data_dir_autocreate: bool,
+    pub db_autocreate: bool,
     pub snap_count: u64,
     pub snap_size_limit_bytes: Option<u64>,
     pub force_sync: bool,

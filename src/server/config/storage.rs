@@ -22,6 +22,8 @@ const SETTINGS: &[Setting] = &[
         "Folder for the log; `dataDir` if unset. A disk of its own keeps writes quick."),
     setting!("datadir.autocreate", "true", data_dir_autocreate = flag(),
         "Create missing data folders. With false, a mistyped or unmounted path stops the start."),
+    setting!("db.autocreate", "true", db_autocreate = flag(),
+        "With false, members that all have no data form an ensemble only at a start that finds a file `initialize` in `dataLogDir`."),
     setting!("snapCount", "100000", snap_count = number(2..=INT_MAX),
         "Transactions that must pass before the next snapshot."),
     Setting::new("snapSizeLimitInKb", "4194304",

@@ -74,6 +74,8 @@ impl Forming {
             Plan::Wait("a member that has the ensemble's data, or is still starting")
         } else if !has_waited {
             Plan::Wait("the other members; a bare majority goes on after initLimit")
+        } else if offers_with_data == 0 && config.is_ensemble() && !config.db_autocreate {
+            Plan::Wait("a member with data, since db.autocreate is false and there was no `initialize` file")
         } else if voters.iter().filter_map(offer).max() == Some((self.rank, me)) {
             Plan::Found(Founding { rank: self.rank, by_majority: offers_with_data >= majority(&voters) })
         } else {
