@@ -141,3 +141,19 @@ fn a_follower_whose_disk_fails_and_heals_later_leads() {
     assert_eq!(current_text(&ensemble[other], "/a"), "healed");
     assert_eq!(ensemble[failing].connect().stat("/").unwrap().version, 50);
 }
+
+#[test]
+fn a_wiped_majority_does_not_follow_the_one_survivor_which_may_be_stale() {
+    let mut ensemble = with_data();
+    ensemble[0].kill();
+    ensemble[1].connect().ok(set("/a", "only on two"));
+    ensemble[1].wipe();
+    ensemble[2].wipe();
+    ensemble[0].spawn();
+    ensemble[0].await_log("listening for members");
+    for index in [1, 2] {
+        ensemble[index].spawn();
+        ensemble[index].await_log("see `rookery data recover`");
+    }
+    throughout(Duration::from_secs(1), || assert!(ensemble.iter().all(|member| member.mode().is_none())));
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::request::*;
 use crate::support::server::standalone;
-use crate::support::wire::{CHANGED, DELETED, Hello};
+use crate::support::wire::{CHANGED, DELETED, Hello, Wire};
 use crate::support::{eventually, throughout};
 
 #[test]
@@ -108,4 +108,17 @@ fn sessions_survive_a_kill_and_those_not_resumed_expire() {
     assert_eq!(resumed.hello, kept.hello);
     eventually("the other session to expire", || !resumed.has("/dropped"));
     assert_eq!(resumed.stat("/kept").unwrap().owner, kept.hello.session);
+}
+
+#[test]
+fn a_resume_whose_client_has_given_up_takes_the_session_from_nobody() {
+    let server = standalone("");
+    let mut live = server.connect();
+    server.freeze();
+    Wire::dial(&server.address()).send_hello(live.hello.clone());
+    server.thaw();
+    server.await_log("disconnected: the client hung up");
+    // A later handshake is ordered behind the stale one.
+    server.connect();
+    live.ok(create("/still-mine", ""));
 }

@@ -167,15 +167,20 @@ impl Wire {
 
     #[track_caller]
     pub fn greet(mut self, hello: Hello) -> Option<Self> {
-        let Hello { last_zxid, timeout_ms, session, password, read_only } = hello;
-        let record = Record::default().int(0).long(last_zxid).int(timeout_ms).long(session).buffer(password);
-        self.write(&Record::default().buffer(read_only.into_iter().fold(record, Record::flag).0).0);
+        let last_zxid = hello.last_zxid;
+        self.send_hello(hello);
         let mut answer = self.frame()?;
         assert_eq!(answer.int(), 0, "the protocol's version");
         let (timeout_ms, session, password) = (answer.int(), answer.long(), answer.buffer());
         let read_only = (!answer.is_empty()).then(|| answer.flag());
         self.hello = Hello { last_zxid, timeout_ms, session, password, read_only };
         Some(self)
+    }
+
+    pub fn send_hello(&mut self, hello: Hello) {
+        let Hello { last_zxid, timeout_ms, session, password, read_only } = hello;
+        let record = Record::default().int(0).long(last_zxid).int(timeout_ms).long(session).buffer(password);
+        self.write(&Record::default().buffer(read_only.into_iter().fold(record, Record::flag).0).0);
     }
 
     /// Sends them in one write.

@@ -233,9 +233,13 @@ impl<S: Socket> Connection<S> {
         })?;
         let input = input.ok_or(CloseReason::ClientHungUp)?;
         intake.meter.bytes_received += input.len() as u64;
+        let was_new = self.phase == Phase::New;
         let left = self.take_frames(intake, input, now)?;
         if !left.is_empty() {
             self.held_back = Bytes::copy_from_slice(left);
+        } else if was_new && self.phase == (Phase::Opening { is_new_session: false }) {
+            // After a stall its client may have hung up and resumed elsewhere, and must not be robbed of that.
+            return self.take_input(intake, buffer, now).inspect_err(|_| self.client.flow.abandon());
         }
         Ok(())
     }

@@ -109,9 +109,8 @@ impl Forming {
         let has_heard_enough = |voters: &Vec<MemberId>| {
             let heard = formed.clone().filter(|(member, _)| voters.contains(member)).count();
             let has_heard_all = voters.iter().all(|&voter| voter == me || peers.presence(voter).is_some());
-            // What a lone voter acknowledged may be nowhere else.
-            voters.len() > 1
-                && (has_heard_all || (has_heard_leader && heard > voters.len() - majority(voters)))
+            // Only members with data count. Empty ones would let a stale member revive a former membership.
+            heard > voters.len() - majority(voters) && (has_heard_all || has_heard_leader)
         };
         let mut quorums = latest.quorums.iter().filter(|voters| voters.contains(&me)).peekable();
         let may_join = match quorums.peek() {
@@ -121,7 +120,9 @@ impl Forming {
         };
         Ok(match may_join {
             true => Plan::Join { source, ensemble_id, term, floor: latest.last },
-            false => Plan::Wait("enough members to be sure of rejoining safely"),
+            false => Plan::Wait(
+                "enough members to be sure of rejoining safely; if a majority has lost its data, see `rookery data recover`",
+            ),
         })
     }
 }

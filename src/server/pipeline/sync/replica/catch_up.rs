@@ -37,7 +37,10 @@ impl Replica {
                     now,
                 )));
             }
-            self.refuse_if_outnumbered(foreign.ensemble_id, peers)?;
+            // While both are pristine, the other side is about to give way or to outrank this one.
+            if !mine.is_pristine() {
+                self.refuse_if_outnumbered(foreign.ensemble_id, peers)?;
+            }
             if is_new {
                 warn_limited!("server.{member} holds the data of another ensemble, and is ignored");
             }
