@@ -153,6 +153,22 @@ pub trait Put {
         self.put_bytes(text.as_bytes());
     }
 
+    /// A path that was never validated, as ZooKeeper gives it back: a character above U+FFFF is two surrogates.
+    fn put_echoed_path(&mut self, path: &str) {
+        if path.is_ascii() {
+            return self.put_text(path);
+        }
+        self.put_frame(|out| {
+            for unit in path.encode_utf16() {
+                let continuation = |shift: u16| 0x80 | (unit >> shift & 0x3f) as u8;
+                match char::from_u32(unit.into()) {
+                    Some(whole) => out.put_raw(whole.encode_utf8(&mut [0; 3]).as_bytes()),
+                    None => out.put_raw(&[0xed, continuation(6), continuation(0)]),
+                }
+            }
+        });
+    }
+
     fn put_list<I>(&mut self, items: I, mut put: impl FnMut(&mut Self, I::Item))
     where
         I: IntoIterator<IntoIter: ExactSizeIterator>,

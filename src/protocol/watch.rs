@@ -99,7 +99,7 @@ impl<'a> Notification<'a> {
         ReplyHeader { xid: xid::NOTIFICATION, zxid, error: 0 }.encode(out);
         out.put_i32(self.kind as i32);
         out.put_i32(Self::STATE_CONNECTED);
-        out.put_text(&self.path);
+        out.put_echoed_path(&self.path);
     }
 
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {

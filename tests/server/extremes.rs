@@ -63,3 +63,11 @@ fn a_very_deep_path_is_created_watched_snapshotted_counted_and_exported() {
     heir.start();
     assert!(heir.connect().has(&deepest));
 }
+
+#[test]
+fn paths_that_no_node_can_have_are_answered_as_zookeeper_does() {
+    let server = standalone("");
+    let mut wire = server.connect();
+    assert_eq!(wire.ok(sync_at("/é🐦")).buffer(), b"/\xc3\xa9\xed\xa0\xbd\xed\xb0\xa6");
+    assert_eq!([wire.count_below("/"), wire.count_below("")], [3, 4]);
+}

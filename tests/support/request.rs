@@ -94,7 +94,11 @@ pub fn children(path: &str) -> Record {
 }
 
 pub fn sync() -> Record {
-    op(9).buffer("/")
+    sync_at("/")
+}
+
+pub fn sync_at(path: &str) -> Record {
+    op(9).buffer(path)
 }
 
 pub fn ping() -> Record {

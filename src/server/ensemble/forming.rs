@@ -110,7 +110,9 @@ impl Forming {
             let heard = formed.clone().filter(|(member, _)| voters.contains(member)).count();
             let has_heard_all = voters.iter().all(|&voter| voter == me || peers.presence(voter).is_some());
             // Only members with data count. Empty ones would let a stale member revive a former membership.
-            heard > voters.len() - majority(voters) && (has_heard_all || has_heard_leader)
+            let overlaps = heard > voters.len() - majority(voters);
+            (overlaps && (has_heard_all || has_heard_leader))
+                || (has_heard_all && latest.last == Position::FOUNDING && voters.len() > 1)
         };
         let mut quorums = latest.quorums.iter().filter(|voters| voters.contains(&me)).peekable();
         let may_join = match quorums.peek() {

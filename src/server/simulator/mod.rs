@@ -83,6 +83,9 @@ impl World {
             if untried.is_none() && self.edited_list.is_none() && self.is_level() {
                 break;
             }
+            if self.now() >= deadline && self.is_majority_empty() {
+                return self.tally.add("quorum lost for good");
+            }
             assert!(self.now() < deadline, "no recovery: {}", self.describe());
             self.machines.iter_mut().for_each(|machine| machine.lacks_data &= machine.mode().is_none());
             self.roll();
@@ -104,6 +107,17 @@ impl World {
                 self.clock.wake(client_actor(1), now);
             }
         }
+    }
+
+    /// A reconfig can make a voter of an empty member just as another is wiped. Only an operator can mend that.
+    fn is_majority_empty(&self) -> bool {
+        let voters: Vec<_> =
+            self.ledger.members.voters().map(|voter| &self.machines[voter as usize]).collect();
+        let empty = voters
+            .iter()
+            .filter_map(|machine| machine.shared())
+            .filter(|it| it.applied_index.load(SeqCst) == 0);
+        self.plan.story != Story::Fixed && self.ledger.last_index() > 1 && empty.count() > voters.len() / 2
     }
 
     fn is_level(&self) -> bool {

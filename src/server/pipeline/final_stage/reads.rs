@@ -125,7 +125,9 @@ impl<'a> Reading<'a> {
             }
             Request::GetAcl { path } => self.get_acl(&path, body.out)?,
             Request::GetAllChildrenNumber { path } => {
-                body.out.put_length(tree.descendant_count(self.readable(&path)?.1))
+                // ZooKeeper counts "/" itself as a child of its alias "".
+                body.out
+                    .put_length(tree.descendant_count(self.readable(&path)?.1) + usize::from(path.is_empty()))
             }
             Request::GetEphemerals { prefix } => {
                 let owned =

@@ -97,7 +97,7 @@ fn put_reply(txn: Txn, results: &[u8], out: &mut Vec<u8>) -> Result<(), ErrorCod
     out.put_raw(results);
     match txn {
         Txn::Refused(code) => return Err(code),
-        Txn::Sync { path } => out.put_text(path),
+        Txn::Sync { path } => out.put_echoed_path(path),
         Txn::Multi(_) => MultiHeader::END.encode(out),
         Txn::MultiRefused { parts, failed_part, code } => {
             for _ in 0..failed_part {
