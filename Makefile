@@ -41,7 +41,8 @@ test: smoke ## Run the smoke tests and the Rust tests
 	cargo test --locked
 
 simulate: ## Run simulated ensembles under faults (SEEDS=N for how many, SEED=K to replay one)
-	cargo test --release --locked --lib server::simulator::seeds::simulate -- --ignored --nocapture
+	CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
+		cargo test --release --locked --lib server::simulator::seeds::simulate -- --ignored --nocapture
 
 smoke: $(ROOKERY) ## Drive a real server from the shell
 	scripts/smoke.sh

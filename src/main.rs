@@ -6,7 +6,7 @@ use std::env;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    // In KiB. By default only whole huge pages go back to the system, and a deleted subtree frees few of those.
+    // In KiB. A deleted subtree frees scattered pieces, which should go back to the system too.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
     if let Some(file) = kerberos_configuration() {
         // SAFETY: there is no other thread yet.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const SPIN: Duration = Duration::from_micros(50);
+const SPIN: Duration = Duration::from_micros(100);
 /// A yield that takes this long gave the core to someone who keeps it. A sleeper would have been woken sooner.
 const LATE: Duration = Duration::from_millis(1);
 /// After a late yield the thread does not spin for this long. It doubles while the machine stays crowded.

@@ -206,9 +206,13 @@ impl Node {
     }
 
     /// Reads a byte from each of the node's first cache lines.
-    pub(super) fn touch(&self, lines: usize) -> u8 {
-        let content = self.0.slice.iter().step_by(64).take(lines - 1);
-        content.fold(self.header().kind_tag, |sum, byte| sum ^ byte)
+    pub(super) fn touch(&self, content_bytes: usize) -> u8 {
+        let content = &self.0.slice[..self.0.slice.len().min(content_bytes)];
+        let header = ThinArc::strong_count(&self.0) as u8 ^ self.header().children_created as u8;
+        [content.first(), content.get(content.len() / 2), content.last()]
+            .into_iter()
+            .flatten()
+            .fold(header, |sum, byte| sum ^ byte)
     }
 
     pub(super) fn links(&self) -> &Links {

@@ -11,8 +11,8 @@ use crate::protocol::path;
 /// A smaller tree stays in the cache by itself.
 const NODES_MIN: usize = 4096;
 const LOOKUPS_AT_ONCE: usize = 32;
-/// A node's header, name and a typical value.
-const CACHE_LINES: usize = 4;
+/// A node's name and a typical value.
+const CONTENT_BYTES: usize = 128;
 
 impl Tree {
     /// Changes nothing, and takes any bytes for a path.
@@ -48,7 +48,7 @@ impl Tree {
                     black_box(self.nodes.get(*at).is_some());
                 }
                 for (at, _) in &group {
-                    black_box(self.node(*at).touch(CACHE_LINES));
+                    black_box(self.node(*at).touch(CONTENT_BYTES));
                 }
             }
         }

@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
+export CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 RUSTC_WORKSPACE_WRAPPER=$PWD/tests/fuzz/rustc.sh cargo build --release --locked --features _fuzzing --bin fuzzer
 fuzzer=target/release/fuzzer
 read -ra targets <<<"${ONLY:-$($fuzzer | xargs)}"

@@ -102,6 +102,10 @@ impl Config {
         options.member = self.my_id.filter(|_| self.is_ensemble());
         (options.force_sync, options.snap_count) = (self.force_sync, self.snap_count);
         options.snap_log_bytes_max = self.snap_size_limit_bytes.unwrap_or(u64::MAX);
+        if !self.is_ensemble() {
+            // The tail is kept for followers.
+            options.tail_bytes = 0;
+        }
         let retention = &mut options.retention;
         if let Some(count) = self.autopurge_snap_retain_count {
             (retention.snapshots, retention.history_ms) = (count, 0);

@@ -64,6 +64,7 @@ pub struct Call {
 
 pub struct Ledger {
     pub members: Membership,
+    pub former_members: Membership,
     pub zxid: i64,
     /// The latest zxid that any client has seen.
     pub seen: i64,
@@ -82,7 +83,18 @@ impl Ledger {
         let (sessions, closed, entries, calls, histories) = Default::default();
         let (members, zxid, may_throttle) =
             (plan.first_members.clone(), plan.acknowledged_before(), plan.throttles);
-        Self { members, zxid, seen: 0, sessions, closed, entries, calls, histories, may_throttle }
+        Self {
+            former_members: members.clone(),
+            members,
+            zxid,
+            seen: 0,
+            sessions,
+            closed,
+            entries,
+            calls,
+            histories,
+            may_throttle,
+        }
     }
 
     pub fn last_index(&self) -> u64 {
@@ -153,7 +165,9 @@ impl Ledger {
                     }
                 }
             }
-            Txn::Reconfig { config } => self.members = config.parse().unwrap(),
+            Txn::Reconfig { config } => {
+                self.former_members = std::mem::replace(&mut self.members, config.parse().unwrap())
+            }
             _ => {}
         }
     }

@@ -111,13 +111,15 @@ impl World {
 
     /// A reconfig can make a voter of an empty member just as another is wiped. Only an operator can mend that.
     fn is_majority_empty(&self) -> bool {
-        let voters: Vec<_> =
-            self.ledger.members.voters().map(|voter| &self.machines[voter as usize]).collect();
-        let empty = voters
-            .iter()
-            .filter_map(|machine| machine.shared())
-            .filter(|it| it.applied_index.load(SeqCst) == 0);
-        self.plan.story != Story::Fixed && self.ledger.last_index() > 1 && empty.count() > voters.len() / 2
+        let is_empty = |voter: &u64| {
+            self.machines[*voter as usize].shared().is_some_and(|it| it.applied_index.load(SeqCst) == 0)
+        };
+        let both_halves = [&self.ledger.members, &self.ledger.former_members];
+        self.plan.story != Story::Fixed
+            && self.ledger.last_index() > 1
+            && both_halves
+                .iter()
+                .any(|members| members.voters().filter(is_empty).count() > members.voters().count() / 2)
     }
 
     fn is_level(&self) -> bool {
