@@ -109,7 +109,7 @@ impl Run {
     ) -> Result<()> {
         thread::scope(|scope| {
             let threads: Vec<_> = workers.iter_mut().map(|it| scope.spawn(|| it.work(round))).collect();
-            let outcome = self.disturb(&round.root, fault, ensemble);
+            let outcome = self.disturb(round, fault, ensemble);
             round.is_over.store(true, SeqCst);
             outcome?;
             threads.into_iter().try_for_each(|thread| thread.join().expect("a worker panicked"))
@@ -117,11 +117,11 @@ impl Run {
         round.judge(ensemble)
     }
 
-    fn disturb(&mut self, name: &str, fault: Fault, ensemble: &mut Ensemble) -> Result<()> {
+    fn disturb(&mut self, round: &Round, fault: Fault, ensemble: &mut Ensemble) -> Result<()> {
         thread::sleep(CALM);
-        let story = Nemesis::new(ensemble, &mut self.rng)?.inflict(fault)?;
+        let story = Nemesis::new(ensemble, &mut self.rng)?.inflict(fault, round)?;
         let healed = Instant::now();
-        println!("{:.0} {name}, {} members: {story}", jiff::Timestamp::now(), ensemble.size);
+        println!("{:.0} {}, {} members: {story}", jiff::Timestamp::now(), round.root, ensemble.size);
         ensemble.wait_until_all_serve()?;
         self.slowest_recovery = self.slowest_recovery.max(healed.elapsed());
         thread::sleep(CALM);

@@ -10,13 +10,15 @@ use rustix::process::Signal;
 
 use crate::ensemble::{Ensemble, client_address, server_line};
 use crate::network::{self, CLIENTS};
+use crate::round::Round;
 use crate::trial::eventually;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// Clients still reach the leader.
     LeaderIsolated,
-    /// A minority is cut off from the other members, and perhaps from the clients.
+    /// A minority is cut off from the other members, and perhaps from the clients. Half of the time it
+    /// has the lock's holder, and stays cut off until that session is over.
     Partition,
     /// A minority hears and is not heard, or the other way round.
     OneWayPartition,
@@ -53,6 +55,9 @@ pub const FAULTS: [Fault; 13] = [
     RollingRestart,
 ];
 
+/// Longer than an election and a session's timeout together.
+const STRANDING: Duration = Duration::from_secs(10);
+
 pub struct Nemesis<'a> {
     ensemble: &'a mut Ensemble,
     rng: &'a mut Rng,
@@ -78,10 +83,18 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Says what it did.
-    pub fn inflict(mut self, fault: Fault) -> Result<String> {
+    pub fn inflict(mut self, fault: Fault, round: &Round) -> Result<String> {
         let (order, leader) = (self.order.clone(), self.leader);
         let (few, rest) = order.split_at(self.minority);
+        let strands_holder = fault == Partition && self.rng.bool();
+        if strands_holder {
+            self.length = STRANDING;
+        }
         let mut story = format!("{fault:?} of {few:?} for {:.1?}; {leader} led", self.length);
+        if strands_holder {
+            story += &format!("; the lock was held through {}", few[0]);
+            round.pin_holder(few[0])?;
+        }
         if fault == PacketLoss || self.rng.u8(..4) == 0 {
             let percent = self.rng.u8(1..if fault == PacketLoss { 30 } else { 5 });
             story += &format!("; {percent}% of packets lost");

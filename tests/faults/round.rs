@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use rookery::client::recipes::{Counter, Guard};
+use rookery::client::recipes::{Counter, Guard, Hold, Lock};
 use rookery::client::{Client, CreateOptions, ErrorCode, Op, Read, ReadResult};
 
 use crate::ensemble::{Ensemble, client_address};
@@ -14,6 +15,7 @@ use crate::history::{Count, CountOp, History, Pair, PairOp, now};
 use crate::trial::eventually;
 use crate::workloads::{register, session_options};
 
+pub const LOCK: &str = "/lock";
 const PAIRS: usize = 100;
 
 pub struct Round {
@@ -71,6 +73,27 @@ impl Round {
 
     pub fn count(&self, figure: &'static str, amount: usize) {
         *self.figures.lock().entry(figure).or_default() += amount;
+    }
+
+    /// Fails if an earlier holder still believes that it holds the lock.
+    pub fn add_holder(&self, guard: Arc<Guard>) -> Result<()> {
+        let mut guards = self.guards.lock();
+        let follows_doubt = guards.iter().any(|it| it.hold() == Hold::InDoubt);
+        guards.push(guard);
+        let held: Vec<_> = guards.iter().filter(|it| it.hold() == Hold::Held).map(|it| it.path()).collect();
+        ensure!(held.len() <= 1, "these hold one lock at once: {held:?}");
+        self.count("locks held", 1);
+        self.count("locks taken while an earlier holder was in doubt", follows_doubt.into());
+        Ok(())
+    }
+
+    /// Takes the lock for the rest of the round, in a session that cannot move to another member.
+    pub fn pin_holder(&self, member: usize) -> Result<()> {
+        let guard = eventually(&format!("the lock through member {member}"), || {
+            let client = session_options().connect(&client_address(member).to_string())?;
+            Lock::new(&client, LOCK).try_acquire(Duration::from_secs(10))?.context("it is not free")
+        })?;
+        self.add_holder(Arc::new(guard))
     }
 
     /// Ends each history with a read from every member, so that a write that any of them lost shows.

@@ -12,7 +12,7 @@ use rookery::client::recipes::{Counter, Hold, Lock};
 use rookery::client::{Client, Error, ErrorCode, Op, OpResult, Options, Read, ReadResult, Stat, Watcher};
 
 use crate::history::{CountOp, Outcome, PairOp, Register, now};
-use crate::round::Round;
+use crate::round::{LOCK, Round};
 use crate::trial::Pace;
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
@@ -177,15 +177,9 @@ impl Worker {
     }
 
     fn hold_lock(&mut self, round: &Round) -> Result<()> {
-        let acquired = Lock::new(&self.client, "/lock").try_acquire(Duration::from_secs(1));
+        let acquired = Lock::new(&self.client, LOCK).try_acquire(Duration::from_secs(1));
         let Some(guard) = answer(acquired)?.flatten().map(Arc::new) else { return Ok(()) };
-        round.count("locks held", 1);
-        let mut guards = round.guards.lock();
-        guards.push(guard.clone());
-        let held: Vec<_> = guards.iter().filter(|it| it.hold() == Hold::Held).map(|it| it.path()).collect();
-        round.count("locks taken while an earlier holder was in doubt", usize::from(guards.len() > 1));
-        drop(guards);
-        ensure!(held.len() <= 1, "these hold one lock at once: {held:?}");
+        round.add_holder(guard.clone())?;
 
         let (own, fenced) = (guard.path(), round.path("fenced"));
         if let Ok(results) = self.client.multi([Op::check(&own, None), Op::set(&fenced, "", None)]).wait() {
