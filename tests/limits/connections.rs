@@ -1,4 +1,5 @@
 use std::iter;
+use std::time::{Duration, Instant};
 
 use crate::support::ensemble::Ensemble;
 use crate::support::request::{self, Record};
@@ -95,4 +96,14 @@ fn strangers_on_the_peer_port_are_bounded() {
     assert!(ensemble[0].process().descriptors() <= before + 256 + 64, "one turn accepts a few more");
     ensemble[0].connect().ok(request::sync());
     assert_unharmed(&ensemble[0], SMALL_MIB);
+}
+
+#[test]
+fn a_stranger_on_the_peer_port_has_4_seconds() {
+    let ensemble = Ensemble::of([(); 2].map(|()| capped(Server::new(Kind::Rookery)))).started();
+    let began = Instant::now();
+    assert!(Wire::dial(&ensemble[0].peer_ports[0].address()).is_closed());
+    // The member counts from the start of the turn in which it accepts.
+    assert!(began.elapsed() > Duration::from_millis(3500));
+    ensemble[0].await_log("it has not proved that it is a member");
 }

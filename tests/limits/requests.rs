@@ -1,5 +1,8 @@
+use std::time::Instant;
+
 use rookery::client::ErrorCode;
 
+use crate::support::eventually;
 use crate::support::request::{self, Record, op};
 use crate::support::server::{Kind, Server};
 use crate::support::wire::Hello;
@@ -151,4 +154,18 @@ fn sasl_tokens_are_bounded() {
     wire.ok(op(SASL).buffer(""));
     wire.fails(op(SASL).buffer([b'a'; 4097]), ErrorCode::AuthFailed);
     assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn expired_nodes_go_at_the_set_pace() {
+    let server = start("znode.container.checkIntervalMs=20\nznode.container.maxPerMinute=600");
+    let (mut wire, began) = (server.connect(), Instant::now());
+    wire.ok(request::create("/a", ""));
+    wire.all_ok((0..31).map(|number| request::with_ttl(&format!("/a/{number}"), 1)));
+    eventually("every node to go", || {
+        let gone = 31 - wire.count_below("/a");
+        // One at once, a second's worth in a burst, and then ten a second.
+        assert!(gone as u128 <= 11 + began.elapsed().as_millis() / 100, "{gone} went too soon");
+        gone == 31
+    });
 }

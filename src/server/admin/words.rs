@@ -338,3 +338,32 @@ pub fn last_operation(connection: &ConnectionFacts) -> &'static str {
         None | Some(Auth | Sasl | Check) => "NA",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::config::Config;
+    use crate::server::shared::Shared;
+    use crate::server::threads;
+
+    #[test]
+    fn at_most_256_long_reports_wait_and_a_probe_passes_them() {
+        let settings = [("dataDir", "."), ("clientPort", "0"), ("4lw.commands.whitelist", "*")];
+        let ((sender, mail), (reports, _unread)) = (crossbeam_channel::unbounded(), threads::channel());
+        let post = Box::new(move |mail| drop(sender.send(mail)));
+        let shared = Arc::new(Shared::new(Config::from_pairs(settings).unwrap(), 1, Instant::now(), post));
+        let inspector = Arc::new(Inspector::new(shared, None, crossbeam_channel::unbounded().0));
+        let mut admin = Admin { inspector, reports };
+        let mut answer_to = |&word: &[u8; 4]| {
+            let input = ToAdmin::Word { connection: ConnectionId(0), word, argument: Vec::new() };
+            admin.handle(input, Now::read_clock()).unwrap();
+            let Mail::Loop(_, ToLoop::Replies(replies)) = mail.try_recv().ok()? else { panic!("no reply") };
+            let Piece::Shared(text) = &replies.parts[0].piece else { panic!("no text") };
+            Some(text.clone())
+        };
+        assert!((0..256).all(|_| answer_to(b"cons").is_none()));
+        assert!(answer_to(b"cons").unwrap().starts_with(b"Too many reports are waiting"));
+        assert_eq!(answer_to(b"ruok").unwrap(), "imok");
+        assert_eq!(admin.reports.queued(), 256);
+    }
+}

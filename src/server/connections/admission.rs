@@ -156,3 +156,43 @@ impl InFlight {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn budget(poll_loops: usize) -> Budget {
+        let mut budget = Budget::default();
+        budget.set_limit(10_000, poll_loops);
+        budget
+    }
+
+    fn with_request(bytes: usize, budget: &mut Budget) -> InFlight {
+        let mut connection = InFlight::default();
+        connection.admit(bytes, false, true, Instant::now(), budget);
+        connection
+    }
+
+    #[test]
+    fn a_connection_is_not_read_with_8_mib_in_flight() {
+        let budget = &mut budget(1);
+        let (below, mut at) = (with_request((8 << 20) - 1, budget), with_request(8 << 20, budget));
+        assert!(budget.has_room_for(&below) && !budget.has_room_for(&at));
+        at.complete(1, budget, |_, _, _| {});
+        assert!(budget.has_room_for(&at));
+    }
+
+    #[test]
+    fn only_idle_connections_are_read_with_64_mib_in_flight() {
+        for poll_loops in [1, 4] {
+            let budget = &mut budget(poll_loops);
+            let small = with_request(1, budget);
+            with_request((64 << 20) / poll_loops - 2, budget);
+            assert!(budget.has_room_for(&small));
+            let mut last = with_request(1, budget);
+            assert!(!budget.has_room_for(&small) && budget.has_room_for(&InFlight::default()));
+            last.complete(1, budget, |_, _, _| {});
+            assert!(budget.has_room_for(&small));
+        }
+    }
+}

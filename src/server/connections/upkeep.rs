@@ -97,3 +97,43 @@ impl<S: Socket> Connection<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::net::SocketAddr;
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+
+    use super::*;
+    use crate::server::auth::Identities;
+    use crate::server::shared::Shared;
+    use crate::server::socket::Interest;
+
+    impl Socket for io::Empty {
+        fn set_interest(&mut self, _: usize, _: Interest) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn unsent_replies_take_256_mib_or_2_gib_while_they_move() {
+        let (now, peer) = (Instant::now(), SocketAddr::from(([127, 0, 0, 1], 1)));
+        let mib = Bytes::from(vec![0; 1 << 20]);
+        for (poll_loops, silence, limit_mib) in
+            [("1", STALL, 256), ("1", STALL / 2, 2048), ("4", STALL / 2, 512)]
+        {
+            let settings = [("dataDir", "."), ("clientPort", "0"), ("nio.numSelectorThreads", poll_loops)];
+            let shared = Shared::new(Config::from_pairs(settings).unwrap(), 1, now, Box::new(drop));
+            let mut connections = Connections::new(Arc::new(shared), 0, Box::new(|| 1));
+            (0..2).for_each(|_| connections.adopt(io::empty(), peer, Identities::new(peer.ip()), now));
+            (0..limit_mib).for_each(|_| connections.slab[0].outgoing.push_shared(mib.clone()));
+            connections.relieve_memory(now + silence);
+            assert_eq!(connections.slab.len(), 2);
+            connections.slab[1].outgoing.tail().push(0);
+            connections.relieve_memory(now + silence);
+            assert_eq!([0, 1].map(|slot| connections.slab.contains(slot)), [false, true]);
+        }
+    }
+}

@@ -66,6 +66,30 @@ fn any_link_of_a_chain_may_be_the_trusted_one() {
 }
 
 #[test]
+fn a_chain_has_at_most_16_intermediates() {
+    let root = Identity::root("root");
+    let below = |issuer: &Identity, depth: u8| Identity::new(&format!("ca{depth}"), Some(issuer), authority);
+    let last = (2..=16).fold(below(&root, 1), |issuer, depth| below(&issuer, depth));
+    assert_eq!(admit(&last.issue("ann"), &root).unwrap(), "CN=ann");
+    assert_fails(admit(&below(&last, 17).issue("ann"), &root), "\"CN=ca1\", who is not in the trust store");
+}
+
+#[test]
+fn a_chain_gets_at_most_24_signature_checks() {
+    let (root, own) = (Identity::root("root"), Identity::new("localhost", None, |_| {}));
+    let client = load(Role::Client, &root.issue("ann"), &own, &[]);
+    // Each trusted authority of the issuer's name costs a check, and the right one comes last.
+    let call = |checks: usize| {
+        let namesakes: String = (1..checks).map(|_| Identity::root("root").certificate_pem()).collect();
+        let stores = StoreFolder::new(&own, &root);
+        stores.write("trust", namesakes + &root.certificate_pem());
+        connect(&client, &stores.load(Role::Server, &[]).unwrap(), "localhost")
+    };
+    assert_eq!(call(24).unwrap().1.peer_subject().unwrap(), "CN=ann");
+    assert_fails(call(25), "not signed by its issuer's key");
+}
+
+#[test]
 fn only_an_authority_issues() {
     let root = Identity::root("root");
     for ann in [root.issue("ann"), root.issue("ann").into_version_1(Some(&root))] {

@@ -230,3 +230,50 @@ impl serde_json::ser::Formatter for Spaced {
         out.write_all(b" : ")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::server::config::Config;
+    use crate::server::shared::Shared;
+
+    fn refusal(desk: &Desk) -> Option<Status> {
+        desk.await_turn().err().map(|refusal| refusal.status)
+    }
+
+    #[test]
+    fn at_most_32_long_reports_wait() {
+        let (desk, deadline) = (Desk::default(), Instant::now() + Duration::from_secs(60));
+        thread::scope(|scope| {
+            let turn = desk.await_turn().ok();
+            let callers: Vec<_> = (0..33).map(|_| scope.spawn(|| refusal(&desk))).collect();
+            // Only one that is refused can finish while the turn is taken.
+            while !callers.iter().any(|caller| caller.is_finished()) {
+                assert!(Instant::now() < deadline, "all of them wait");
+                thread::sleep(Duration::from_millis(1));
+            }
+            drop(turn);
+            let refusals: Vec<_> = callers.into_iter().filter_map(|caller| caller.join().unwrap()).collect();
+            assert_eq!(refusals, [Status::UNAVAILABLE]);
+        });
+        assert_eq!(refusal(&desk), None);
+    }
+
+    #[test]
+    fn no_long_report_begins_past_128_mib_of_unsent_answers() {
+        let config = Config::from_pairs([("dataDir", "."), ("clientPort", "0")]).unwrap();
+        let shared = Arc::new(Shared::new(config, 1, Instant::now(), Box::new(drop)));
+        let inspector = Inspector::new(shared, None, crossbeam_channel::unbounded().0);
+        let (desk, answer) = (&inspector.desk, render(&inspector, "ruok", Ok(json!({}))));
+        // Other answers make up the rest.
+        desk.unsent_bytes.store(128 << 20, Relaxed);
+        assert_eq!(refusal(desk), None);
+        desk.unsent_bytes.fetch_add(1, Relaxed);
+        assert_eq!(refusal(desk), Some(Status::UNAVAILABLE));
+        drop(answer);
+        assert_eq!(refusal(desk), None);
+    }
+}

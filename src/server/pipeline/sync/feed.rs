@@ -69,3 +69,23 @@ impl Feed {
         self.shared.send(ToFinal::Snapshot(log.store().clone(), Box::new(meta)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::server::config::Config;
+
+    #[test]
+    fn it_is_full_past_8_mib_of_unapplied_entries() {
+        let config = Config::from_pairs([("dataDir", "."), ("clientPort", "0")]).unwrap();
+        let shared = Arc::new(Shared::new(config, 1, Instant::now(), Box::new(drop)));
+        let mut feed = Feed::new(shared, &SnapshotMeta::default());
+        let entry = |bytes| Entry { data: vec![0; bytes].into(), ..Entry::default() };
+        feed.pass_on(vec![entry(1 << 20); 8]);
+        assert!(!feed.is_full());
+        feed.pass_on(vec![entry(1)]);
+        assert!(feed.is_full());
+    }
+}

@@ -131,3 +131,20 @@ fn a_snappy_block_cannot_claim_gigabytes() {
     dirs.put("snapshot.1.snappy", [&SNAPPY_MAGIC[..], &[0; 8], b"\0\0\0\x05\xff\xff\xff\xff\x07"].concat());
     assert!(dirs.refusal().contains("a snappy block claims"));
 }
+
+#[test]
+fn the_acl_table_holds_at_most_eight_of_the_largest_records() {
+    let ints = |values: &[i32]| values.iter().flat_map(|value| value.to_be_bytes()).collect::<Vec<_>>();
+    // The version, the database's id, no sessions, and nine lists.
+    let (header, id) = ([b"ZKSN", &ints(&[2, -1, -1, 0, 9])[..]].concat(), vec![0; (64 << 20) - 24]);
+    let mut source: Box<dyn Read> = Box::new(&header[..]);
+    for key in 0..8 {
+        // A key, one entry, its permissions, an empty scheme and the length of its id.
+        let start = io::Cursor::new(ints(&[0, key, 1, 31, 0, id.len() as i32]));
+        source = Box::new(source.chain(start).chain(&id[..]));
+    }
+    let mut empty_list = io::Cursor::new(ints(&[0, 8, 0]));
+    let refusal = SnapshotReader::open(source.chain(&mut empty_list), &Options::default()).err().unwrap();
+    assert_eq!(refusal.to_string(), "its ACL table is too large");
+    assert_eq!(empty_list.position(), 12, "the first eight fit");
+}
