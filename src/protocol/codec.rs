@@ -75,19 +75,20 @@ impl<'a> Reader<'a> {
     }
 
     /// Text as Java reads it: bytes that are not UTF-8 become U+FFFD.
+    #[inline]
     pub fn nullable_text(&mut self) -> Result<Option<Cow<'a, str>>, Malformed> {
-        // The strict check is the quicker one on valid text.
-        let decode = |bytes| str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+        let decode = |bytes| as_text(bytes).map_or_else(|| String::from_utf8_lossy(bytes), Cow::from);
         Ok(self.nullable_bytes()?.map(decode))
     }
 
+    #[inline]
     pub fn text(&mut self) -> Result<Cow<'a, str>, Malformed> {
         self.nullable_text()?.ok_or(Malformed)
     }
 
     /// Text that Rookery wrote itself, and so must be UTF-8.
     pub fn str(&mut self) -> Result<&'a str, Malformed> {
-        str::from_utf8(self.bytes()?).or(Err(Malformed))
+        as_text(self.bytes()?).ok_or(Malformed)
     }
 
     /// A list that is not null. It grows as items arrive, whatever count it declares.
@@ -100,6 +101,15 @@ impl<'a> Reader<'a> {
             count => (0..count).map(|_| item(self)).collect(),
         }
     }
+}
+
+#[inline]
+fn as_text(bytes: &[u8]) -> Option<&str> {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8. On short paths the full check took a twentieth of a write's time.
+        return Some(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    str::from_utf8(bytes).ok()
 }
 
 /// Appends fields to a buffer.

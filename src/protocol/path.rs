@@ -19,19 +19,29 @@ pub fn is_valid(path: &str) -> bool {
 
 /// The names along a path, from the root down. The root has none.
 pub fn names(path: &str) -> impl Iterator<Item = &[u8]> {
-    names_in(path.as_bytes())
+    let below_root = path.as_bytes().get(1..).filter(|rest| !rest.is_empty());
+    below_root.into_iter().flat_map(|rest| rest.split(|&byte| byte == b'/'))
 }
 
-/// The same for bytes that have not been checked to be text.
-pub fn names_in(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let below_root = path.get(1..).filter(|rest| !rest.is_empty());
-    below_root.into_iter().flat_map(|rest| rest.split(|&byte| byte == b'/'))
+/// Takes the first name, and the slash after it, off bytes that have not been checked to be text.
+#[cfg(feature = "server")]
+#[inline]
+pub fn take_name<'a>(names: &mut &'a [u8]) -> &'a [u8] {
+    let end = names.iter().position(|&byte| byte == b'/').unwrap_or(names.len());
+    let name = &names[..end];
+    *names = names.get(end + 1..).unwrap_or_default();
+    name
+}
+
+/// What is before the last slash, and after it.
+pub fn cut_name(path: &str) -> Option<(&str, &str)> {
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    Some((&path[..slash], &path[slash + 1..]))
 }
 
 /// The parent's path and the node's own name; `None` if there is no slash.
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    let slash = path.bytes().rposition(|byte| byte == b'/')?;
-    Some((&path[..slash.max(1)], &path[slash + 1..]))
+    cut_name(path).map(|(above, name)| (if above.is_empty() { ROOT } else { above }, name))
 }
 
 pub fn join(parent: &str, name: &str) -> String {

@@ -89,13 +89,19 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// A multi's parts, or else the request alone.
+    pub fn parts(&self) -> &[Self] {
+        if let Self::Multi(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
     /// The node that a write is aimed at.
     pub fn changed_path(&self) -> Option<&str> {
         match self {
             Self::Create(Create { path, .. })
             | Self::Delete { path, .. }
             | Self::SetData { path, .. }
-            | Self::SetAcl { path, .. } => Some(path),
+            | Self::SetAcl { path, .. }
+            | Self::Check { path, .. } => Some(path),
             _ => None,
         }
     }
@@ -219,7 +225,8 @@ impl<'a> Request<'a> {
     }
 
     fn decode_parts(body: &mut Reader<'a>, allowed: fn(OpCode) -> bool) -> Result<Vec<Self>, Malformed> {
-        let mut parts = Vec::new();
+        const USUAL_PARTS: usize = 12;
+        let mut parts = Vec::with_capacity(USUAL_PARTS);
         loop {
             let header = MultiHeader::decode(body)?;
             if header.done {

@@ -16,10 +16,13 @@ struct Escaper<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl fmt::Write for Escaper<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|c| match c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
-            true => write!(self.0, "{}", c.escape_default()),
-            false => self.0.write_char(c),
-        })
+        let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        let mut start = 0;
+        for (at, found) in text.match_indices(is_unsafe) {
+            write!(self.0, "{}{}", &text[start..at], found.escape_default())?;
+            start = at + found.len();
+        }
+        self.0.write_str(&text[start..])
     }
 }
 

@@ -13,6 +13,7 @@ use std::{io, iter};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use polling::{Event, Events, Poller};
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::metrics::StageMeter;
 use super::stage::{Entropy, Now, Stage};
@@ -178,9 +179,15 @@ impl<T> PolledInbox<T> {
         bell.meter.end_turn(oldest_sent, events.len() + mail, now);
         events.clear();
         let is_due = deadline.is_some_and(|deadline| deadline <= now);
-        let mut look = || match bell.poller.wait(events, Some(Duration::ZERO)) {
-            Ok(0) if receiver.is_empty() && !is_due => None,
-            outcome => Some(outcome),
+        let mut look = || {
+            if has_events(&bell.poller) {
+                match bell.poller.wait(events, Some(Duration::ZERO)) {
+                    Ok(0) if receiver.is_empty() && !is_due => None,
+                    outcome => Some(outcome),
+                }
+            } else {
+                (is_due || !receiver.is_empty()).then_some(Ok(0))
+            }
         };
         match (self.was_busy || is_due).then(|| spin::briefly(&mut look)).flatten() {
             Some(outcome) => outcome?,
@@ -208,6 +215,11 @@ impl<T> PolledInbox<T> {
         self.taken.set((self.sender.bell.meter.note_taken(), mail));
         iter::repeat_with(|| self.receiver.try_recv().ok()).take(mail).flatten()
     }
+}
+
+/// One system call, where a wait that does not block takes five.
+fn has_events(poller: &Poller) -> bool {
+    rustix::event::poll(&mut [PollFd::new(poller, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// Says whether it came to hold in time. It polls, so it is not for a stage.

@@ -183,4 +183,9 @@ impl File {
     pub fn sync(&self) -> Result<()> {
         context(self.file.sync(), "flush", &self.path)
     }
+
+    /// Gives the file's cached pages back, so that later writes reuse them and do not crowd out other programs.
+    pub fn evict(&self) {
+        self.file.evict();
+    }
 }

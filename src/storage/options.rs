@@ -20,6 +20,8 @@ pub struct Options {
     /// `forceSync`: whether a flush waits for the disk.
     pub force_sync: bool,
     pub segment_bytes: u64,
+    /// Zeros follow a frame up to a multiple of this.
+    pub page_bytes: u64,
     /// No segment is prepared until this many flushes show that the server is in use.
     pub flushes_before_spare: u64,
     /// How many purged segments wait to be recycled.
@@ -68,6 +70,7 @@ impl Options {
             member: None,
             force_sync: true,
             segment_bytes: 16 * MIB,
+            page_bytes: 4096,
             flushes_before_spare: 256,
             free_segments: 16,
             mark_bytes: MIB / 8,
@@ -91,6 +94,7 @@ impl Options {
         let defaults = Self::new(seed);
         Self {
             segment_bytes: 2048,
+            page_bytes: 64,
             flushes_before_spare: 2,
             free_segments: 2,
             mark_bytes: 256,

@@ -1,6 +1,6 @@
 //! Carries out transactions: the same on a leader, a follower, in recovery and in the history tools.
 
-use super::{AclList, Change, Meta, Node, NodeId, Record, Tree, Txn};
+use super::{AclList, Change, Hint, Meta, Node, NodeId, Record, Tree, Txn};
 use crate::protocol::{Malformed, path};
 
 /// A transaction does not fit the tree, so one of the two is not what the leader had.
@@ -37,16 +37,25 @@ impl Tree {
         record: &Record,
         observe: &mut impl FnMut(&Self, Effect),
     ) -> Result<(), Diverged> {
+        self.apply_hinted(record, &mut std::iter::empty(), observe)
+    }
+
+    /// Takes a hint for each path of [`Txn::add_paths`].
+    pub fn apply_hinted(
+        &mut self,
+        record: &Record,
+        hints: &mut impl Iterator<Item = Hint>,
+        observe: &mut impl FnMut(&Self, Effect),
+    ) -> Result<(), Diverged> {
+        let mut hint = || hints.next().unwrap_or_default();
         let session = record.source.session;
         let unknown_session = || Diverged(format!("session {session:#x}"));
         self.zxid = record.zxid;
         match record.txn {
-            Txn::Change(change) => self.apply_change(change, record.time_ms, observe)?,
+            Txn::Change(change) => self.apply_change(change, hint(), record.time_ms, observe)?,
             Txn::Multi(changes) => {
-                let changes = changes.iter().collect::<Result<Vec<_>, _>>()?;
-                self.warm(changes.iter().filter_map(Change::path).map(str::as_bytes));
-                for change in changes {
-                    self.apply_change(change, record.time_ms, observe)?;
+                for change in changes.iter() {
+                    self.apply_change(change?, hint(), record.time_ms, observe)?;
                 }
             }
             Txn::Refused(_) | Txn::MultiRefused { .. } | Txn::Sync { .. } => {}
@@ -72,7 +81,7 @@ impl Tree {
 
     /// Fills `/zookeeper/config`, whose `mzxid` is the configuration's version.
     pub fn restore_config(&mut self, config: &str, version: i64, time_ms: i64) -> Result<NodeId, Diverged> {
-        let id = self.existing(path::CONFIG)?;
+        let id = self.existing(Hint::default(), path::CONFIG)?;
         self.update(id, |node| {
             node.set_data(Some(config.as_bytes()));
             node.change_meta(|meta| {
@@ -87,13 +96,14 @@ impl Tree {
     fn apply_change(
         &mut self,
         change: Change,
+        hint: Hint,
         time_ms: i64,
         observe: &mut impl FnMut(&Self, Effect),
     ) -> Result<(), Diverged> {
         let zxid = self.zxid;
         match change {
             Change::Create { path, data, acl, kind, wants_stat } => {
-                let parent = self.vacant_parent(path, kind).ok_or_else(|| Diverged::at(path))?;
+                let parent = self.vacant_parent(hint, path, kind).ok_or_else(|| Diverged::at(path))?;
                 let meta = Meta {
                     czxid: zxid,
                     mzxid: zxid,
@@ -115,9 +125,9 @@ impl Tree {
                     Effect::Created { path, node: self.node(id), parent: self.node(parent), wants_stat },
                 );
             }
-            Change::Delete { path } => self.delete(self.existing(path)?, path, observe)?,
+            Change::Delete { path } => self.delete(self.existing(hint, path)?, path, observe)?,
             Change::SetData { path, data } => {
-                let id = self.existing(path)?;
+                let id = self.existing(hint, path)?;
                 let growth = data.map_or(0, <[u8]>::len) as i64 - self.node(id).data_len() as i64;
                 self.update(id, |node| {
                     node.set_data(data);
@@ -131,7 +141,7 @@ impl Tree {
                 observe(self, Effect::DataChanged { path, node: self.node(id) });
             }
             Change::SetAcl { path, acl } => {
-                let id = self.existing(path)?;
+                let id = self.existing(hint, path)?;
                 let (old, new) = (self.node(id).links().acl, self.acls.acquire(acl));
                 self.update(id, |node| {
                     node.set_acl(new);
@@ -163,8 +173,8 @@ impl Tree {
         Ok(())
     }
 
-    fn existing(&self, path: &str) -> Result<NodeId, Diverged> {
-        self.find(path).ok_or_else(|| Diverged::at(path))
+    fn existing(&self, hint: Hint, path: &str) -> Result<NodeId, Diverged> {
+        self.find_near(hint, path).ok_or_else(|| Diverged::at(path))
     }
 
     fn update_meta(&mut self, id: NodeId, change: impl FnOnce(&mut Meta)) {

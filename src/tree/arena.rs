@@ -1,8 +1,9 @@
 //! Where nodes live: small copy-on-write chunks, so that freezing a tree copies one pointer per chunk.
 
+use branches::prefetch_read_data;
 use triomphe::Arc;
 
-use super::Node;
+use super::{Intent, Node};
 
 /// A node's place in its tree. It is reused once the node is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +36,16 @@ impl Arena {
     pub fn get(&self, id: NodeId) -> Option<&Node> {
         let (chunk, slot) = id.place();
         self.chunks.get(chunk)?[slot].as_ref()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, id: NodeId, intent: Intent) {
+        let (chunk, slot) = id.place();
+        prefetch_read_data::<_, 0>(&self.chunks[chunk][slot]);
+        if intent == Intent::Change {
+            // For its reference count.
+            prefetch_read_data::<_, 0>(self.chunks[chunk].heap_ptr());
+        }
     }
 
     pub fn get_mut(&mut self, id: NodeId) -> &mut Node {

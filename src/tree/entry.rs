@@ -49,13 +49,6 @@ pub enum Item<'a> {
     Record(Record<'a>),
 }
 
-impl Item<'_> {
-    /// The node that a lone change is aimed at.
-    pub fn changed_path(&self) -> Option<&str> {
-        if let Self::Record(Record { txn: Txn::Change(change), .. }) = self { change.path() } else { None }
-    }
-}
-
 const BATCH: u8 = 1;
 const RECORD: u8 = 2;
 

@@ -11,13 +11,13 @@ mod arena;
 mod children;
 mod entry;
 mod frozen;
+mod hints;
 mod node;
 mod quota;
 mod session;
 #[cfg(test)]
 mod tests;
 mod txn;
-mod warm;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -29,6 +29,7 @@ pub use arena::NodeId;
 pub use children::widen;
 pub use entry::{Batch, Entry, EntryWriter, Item, Record, Source};
 pub use frozen::{Frozen, Loader};
+pub use hints::{Hint, Intent};
 pub use node::{Meta, Node, NodeKind};
 pub use session::{Owner, Session};
 pub use txn::{Change, Changes, Txn};
@@ -119,6 +120,7 @@ impl Tree {
         path::names(path).try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))
     }
 
+    #[inline]
     pub fn child(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
         let table = self.child_table(self.node(parent))?;
         table.find(self.name_hash(name), |child| self.node(child).name_bytes() == name)
@@ -199,7 +201,8 @@ impl Tree {
         if self.nodes.len() == 0 && path == path::ROOT {
             return Ok(self.insert(NodeId::ROOT, path, data, acl, meta));
         }
-        let parent = self.vacant_parent(path, meta.kind).ok_or_else(|| Diverged::at(path))?;
+        let parent =
+            self.vacant_parent(Hint::default(), path, meta.kind).ok_or_else(|| Diverged::at(path))?;
         Ok(self.insert(parent, path, data, acl, meta))
     }
 
@@ -211,22 +214,24 @@ impl Tree {
         node.links().child_table().map(|key| &self.child_tables[key])
     }
 
+    #[inline]
     fn name_hash(&self, name: &[u8]) -> u32 {
         self.hasher.hash_one(name) as u32
     }
 
+    #[inline]
     fn digest_of(&self, node: &Node) -> u64 {
         node.digest(self.acl(node).checksum())
     }
 
     /// The parent under which a node of this kind can be added at `path`.
-    fn vacant_parent(&self, path: &str, kind: NodeKind) -> Option<NodeId> {
+    fn vacant_parent(&self, hint: Hint, path: &str, kind: NodeKind) -> Option<NodeId> {
         let (parent_path, name) = path::split(path)?;
         let owner_is_known = kind.owner().is_none_or(|session| self.sessions.contains_key(&session));
         if self.nodes.len() == 0 || name.is_empty() || !owner_is_known {
             return None;
         }
-        let parent = self.find(parent_path)?;
+        let parent = self.find_near(hint, parent_path)?;
         self.child(parent, name.as_bytes()).is_none().then_some(parent)
     }
 

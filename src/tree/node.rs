@@ -1,10 +1,11 @@
 //! One node: its metadata, name and data in a single shared allocation.
 
+use branches::{prefetch_read_data, prefetch_write_data};
 use bytes::Bytes;
-use triomphe::{Arc, ThinArc};
+use triomphe::{Arc, HeaderSliceWithLengthProtected, ThinArc};
 
 use super::acls::AclId;
-use super::{NodeId, mix};
+use super::{Intent, NodeId, mix};
 use crate::protocol::{Malformed, Put, Reader, Stat};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -126,7 +127,8 @@ struct Header {
     name_len: u32,
     /// Of the name and data. It spares the digest a pass over data that is being replaced.
     checksum: u32,
-    kind_tag: u8,
+    /// Wider than it need be: as a byte, `digest` loads it and `has_data` as one, and stalls on their stores.
+    kind_tag: u16,
     has_data: bool,
 }
 
@@ -138,7 +140,8 @@ impl Header {
         self.children_created = meta.children_created;
         self.version = meta.version;
         self.aversion = meta.aversion;
-        (self.kind_tag, self.kind_value) = meta.kind.to_parts();
+        let (kind_tag, kind_value) = meta.kind.to_parts();
+        (self.kind_tag, self.kind_value) = (kind_tag.into(), kind_value);
     }
 }
 
@@ -174,7 +177,7 @@ impl Node {
         let &Header { times_and_zxids, children_created, version, aversion, kind_tag, kind_value, .. } =
             self.header();
         let [czxid, mzxid, pzxid, ctime, mtime] = times_and_zxids;
-        let kind = NodeKind::from_parts(kind_tag, kind_value);
+        let kind = NodeKind::from_parts(kind_tag as u8, kind_value);
         Meta { czxid, mzxid, pzxid, ctime, mtime, children_created, version, aversion, kind }
     }
 
@@ -205,20 +208,23 @@ impl Node {
         Bytes::from_owner(Data(self.clone()))
     }
 
-    /// Reads a byte from each of the node's first cache lines.
-    pub(super) fn touch(&self, content_bytes: usize) -> u8 {
-        let content = &self.0.slice[..self.0.slice.len().min(content_bytes)];
-        let header = ThinArc::strong_count(&self.0) as u8 ^ self.header().children_created as u8;
-        [content.first(), content.get(content.len() / 2), content.last()]
-            .into_iter()
-            .flatten()
-            .fold(header, |sum, byte| sum ^ byte)
+    /// Asks for the node's first cache lines, without waiting for any.
+    #[inline]
+    pub(super) fn prefetch(&self, intent: Intent) {
+        const LINE_BYTES: usize = 64;
+        let line = |number: usize| self.0.heap_ptr().wrapping_byte_add(number * LINE_BYTES);
+        match intent {
+            Intent::Check => (0..3).for_each(|number| prefetch_read_data::<_, 0>(line(number))),
+            Intent::Read => (0..4).for_each(|number| prefetch_read_data::<_, 0>(line(number))),
+            Intent::Change => (0..4).for_each(|number| prefetch_write_data::<_, 0>(line(number))),
+        }
     }
 
     pub(super) fn links(&self) -> &Links {
         &self.header().links
     }
 
+    #[inline]
     pub(super) fn digest(&self, acl_checksum: u32) -> u64 {
         let header = self.header();
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
@@ -227,7 +233,7 @@ impl Node {
             header.kind_value as u64,
             pair(header.version as u32, header.aversion as u32),
             pair(header.checksum, acl_checksum),
-            pair(header.name_len, u32::from_be_bytes([0, 0, header.kind_tag, header.has_data.into()])),
+            pair(header.name_len, u32::from(header.kind_tag) << 8 | u32::from(header.has_data)),
         ];
         mix(&[mix(&header.times_and_zxids.map(|word| word as u64)), mix(&rest)])
     }
@@ -235,23 +241,26 @@ impl Node {
     pub(super) fn change_meta(&mut self, change: impl FnOnce(&mut Meta)) {
         let mut meta = self.meta();
         change(&mut meta);
-        self.edit(|header, _| header.set_meta(meta));
+        self.edit(|record| record.header_mut().set_meta(meta));
     }
 
     pub(super) fn set_acl(&mut self, acl: AclId) {
-        self.edit(|header, _| header.links.acl = acl);
+        self.edit(|record| record.header_mut().links.acl = acl);
     }
 
     pub(super) fn set_child_table(&mut self, key: Option<usize>) {
-        self.edit(|header, _| header.links.child_table = key.map_or(Links::LEAF, |key| key as u32));
+        let key = key.map_or(Links::LEAF, |key| key as u32);
+        self.edit(|record| record.header_mut().links.child_table = key);
     }
 
     pub(super) fn set_data(&mut self, data: Option<&[u8]>) {
         let bytes = data.unwrap_or_default();
         if bytes.len() == self.data_len() && ThinArc::strong_count(&self.0) == 1 {
-            self.edit(|header, content| {
-                content[header.name_len as usize..].copy_from_slice(bytes);
-                (header.checksum, header.has_data) = (crc32c::crc32c(content), data.is_some());
+            self.edit(|record| {
+                let name_len = record.header().name_len as usize;
+                record.slice_mut()[name_len..].copy_from_slice(bytes);
+                record.header_mut().checksum = crc32c::crc32c(record.slice());
+                record.header_mut().has_data = data.is_some();
             });
         } else {
             *self = Self::new(self.name(), data, self.meta(), *self.links());
@@ -296,15 +305,10 @@ impl Node {
         &self.0.header.header
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut Header, &mut [u8])) {
+    fn edit(&mut self, change: impl FnOnce(&mut HeaderSliceWithLengthProtected<Header, u8>)) {
         if ThinArc::strong_count(&self.0) > 1 {
             self.0 = ThinArc::from_header_and_slice(*self.header(), &self.0.slice);
         }
-        self.0.with_arc_mut(|shared| {
-            let record = Arc::get_mut(shared).expect("no clone is left");
-            let mut header = *record.header();
-            change(&mut header, record.slice_mut());
-            *record.header_mut() = header;
-        });
+        self.0.with_arc_mut(|shared| change(Arc::get_mut(shared).expect("no clone is left")));
     }
 }

@@ -117,6 +117,7 @@ impl<'a> Change<'a> {
         }
     }
 
+    #[inline]
     fn decode(tag: u8, reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         Ok(match tag {
             CREATE => Self::Create {
@@ -143,6 +144,16 @@ impl<'a> Changes<'a> {
 }
 
 impl<'a> Txn<'a> {
+    /// Adds the path of each change, in order. A check has the empty one.
+    pub fn add_paths(&self, paths: &mut Vec<&'a [u8]>) {
+        let path_of = |change: Change<'a>| change.path().unwrap_or_default().as_bytes();
+        match *self {
+            Self::Change(change) => paths.push(path_of(change)),
+            Self::Multi(changes) => paths.extend(changes.iter().map_while(Result::ok).map(path_of)),
+            _ => {}
+        }
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Change(change) => change.encode(out),

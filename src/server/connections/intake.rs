@@ -16,7 +16,7 @@ use crate::server::stage::Entropy;
 
 /// A full batch leaves before the turn ends, so that the next stage works while this one reads.
 const BATCH_REQUESTS: usize = 128;
-const BATCH_BYTES: usize = 512 << 10;
+const BATCH_BYTES: usize = 32 << 10;
 
 /// What the connections of one poll loop have in common.
 pub struct Intake {

@@ -237,7 +237,7 @@ impl Requests {
 
     /// The first field of each request, which for most is a path.
     pub fn likely_paths(&self) -> impl Iterator<Item = &[u8]> {
-        self.slots.iter().filter_map(|slot| Reader::new(&self.bodies[slot.body.clone()]).bytes().ok())
+        self.slots.iter().map(|slot| Reader::new(&self.bodies[slot.body.clone()]).bytes().unwrap_or_default())
     }
 
     pub fn has(&self, wanted: impl Fn(Op) -> bool) -> bool {

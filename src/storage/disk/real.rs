@@ -98,4 +98,9 @@ impl DiskFile for File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self) {
+        rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed).ok();
+    }
 }

@@ -68,12 +68,15 @@ impl Blank {
 pub struct SpareJob {
     pub(super) blank: Blank,
     pub(super) least_bytes: u64,
+    /// The segment before the active one.
+    pub(super) finished: Option<File>,
     pub(super) done: Sender<Spare>,
 }
 
 impl SpareJob {
     /// A failure is worth a warning and no more: the log carries on in a file that grows.
     pub fn run(self) -> Result<()> {
+        self.finished.inspect(File::evict);
         let free = self.blank.store.log.numbers(Kind::Free)?.pop().map(|number| Name(Kind::Free, number));
         let spare = self.blank.prepare(free, self.least_bytes)?;
         // If the log has closed, the next start finds the file.

@@ -53,6 +53,8 @@ pub struct Writer {
     pub active: Active,
     pub reach: ReachFile,
     supply: Supply,
+    /// The segment before the active one, until a `SpareJob` takes it out of the cache.
+    finished: Option<File>,
     last_number: u64,
     flushes: u64,
     /// A moving average.
@@ -69,18 +71,32 @@ impl Writer {
     ) -> Self {
         let supply = spare.map_or(Supply::Wanted, Supply::Ready);
         let reach = ReachFile::open(&store.data, store_id);
-        Self { store, store_id, active, reach, supply, last_number, flushes: 0, usual_frame_bytes: 0 }
+        Self {
+            store,
+            store_id,
+            active,
+            reach,
+            supply,
+            finished: None,
+            last_number,
+            flushes: 0,
+            usual_frame_bytes: 0,
+        }
     }
 
     /// Writes a frame whose body follows room for its header, and after which the log ends at `last_index`.
     pub fn write(&mut self, frame: &mut Vec<u8>, last_index: u64, sync: bool) -> Result<()> {
         let Active { segment, file, next, .. } = &mut self.active;
         frame::seal(frame, segment.id, *next);
+        let end = next.after(frame.len());
+        // The system would first read a page that is written only in part, if it is not in the cache.
+        frame.resize((end.offset.next_multiple_of(self.store.options.page_bytes) - next.offset) as usize, 0);
         file.write_at(frame, next.offset)?;
+        frame.truncate((end.offset - next.offset) as usize);
         if sync {
             file.sync()?;
         }
-        *next = next.after(frame.len());
+        *next = end;
         segment.offer_mark(Mark { at: *next, last_index }, self.store.options.mark_bytes);
         self.flushes += 1;
         self.usual_frame_bytes = (self.usual_frame_bytes * 15 + frame.len() as u64) / 16;
@@ -112,7 +128,7 @@ impl Writer {
         };
         let link =
             Link { previous: self.active.segment.number, previous_end: self.active.next.offset, installed };
-        self.active = Active::start(spare, link, state)?;
+        self.finished = Some(std::mem::replace(&mut self.active, Active::start(spare, link, state)?).file);
         Ok(self.active.segment.clone())
     }
 
@@ -127,7 +143,7 @@ impl Writer {
         let least_bytes = if self.usual_frame_bytes < LARGE_FRAME_BYTES { options.segment_bytes } else { 0 };
         let (done, prepared) = crossbeam_channel::bounded(1);
         self.supply = Supply::Preparing(prepared);
-        Some(SpareJob { blank: self.next_blank(), least_bytes, done })
+        Some(SpareJob { blank: self.next_blank(), least_bytes, finished: self.finished.take(), done })
     }
 
     fn collect_spare(&mut self) {

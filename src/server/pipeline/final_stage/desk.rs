@@ -15,7 +15,7 @@ use super::watches::Watches;
 use crate::protocol::{ConnectReply, OpCode};
 use crate::server::pipeline::{CloseReason, ConnectionId, Op, Pending, Requests};
 use crate::server::shared::Shared;
-use crate::tree::Tree;
+use crate::tree::{Intent, Tree};
 
 pub struct Desk {
     pub shared: Arc<Shared>,
@@ -47,17 +47,17 @@ impl Desk {
 
     pub fn take_reads(&mut self, tree: &Tree, reads: &Requests) {
         let linearizable = self.shared.config.linearizable_reads && !self.shared.service().is_read_only();
-        tree.warm(reads.likely_paths());
+        let mut hints = tree.hints(reads.likely_paths(), Intent::Read).into_iter();
         for (client, run) in reads.runs() {
             let connection = client.connection;
-            for request in run {
+            for (request, hint) in run.zip(&mut hints) {
                 let Some(outlet) = self.outlets.get(connection) else {
                     self.shared.metrics.stale_replies.add(1);
                     continue;
                 };
                 let needs_round = linearizable && matches!(request.op, Op::Read(op) if op != OpCode::Ping);
                 if request.number == outlet.next && !needs_round && !outlet.must_pause() {
-                    self.answer(tree, client, request);
+                    self.answer(tree, client, request, hint);
                     continue;
                 }
                 let Pending { number, xid, op, body } = request;
@@ -67,7 +67,7 @@ impl Desk {
                 let place = outlet.waiting.iter().rposition(is_earlier).map_or(0, |earlier| earlier + 1);
                 outlet.waiting.insert(
                     place,
-                    Waiting { client: client.clone(), number, xid, op, body: body.into(), round },
+                    Waiting { client: client.clone(), number, xid, op, body: body.into(), hint, round },
                 );
             }
             self.serve_waiting(tree, connection);
@@ -170,7 +170,12 @@ impl Desk {
                 outlet.waiting.shrink_to(32);
             }
             let Waiting { number, xid, op, .. } = waiting;
-            self.answer(tree, &waiting.client, Pending { number, xid, op, body: &waiting.body });
+            self.answer(
+                tree,
+                &waiting.client,
+                Pending { number, xid, op, body: &waiting.body },
+                waiting.hint,
+            );
         }
     }
 }

@@ -28,12 +28,13 @@ use crate::server::ensemble::{Digests, Leadership, MemberId, TreeDigest};
 use crate::server::shared::Shared;
 use crate::server::stage::{Now, SliceWanted, Stage};
 use crate::storage::{self, SnapshotMeta};
-use crate::tree::{Entry, Item, Tree};
+use crate::tree::{Entry, Intent, Item, Tree};
 use availability::Availability;
 use desk::Desk;
 
 /// Prep gets a turn at the tree, and replies leave, after this many transactions.
 const RECORDS_PER_SLICE: usize = 512;
+const USUAL_RECORD_BYTES: usize = 64;
 
 pub enum ToFinal {
     /// A connection has sent its handshake. This is the reply if its session is granted.
@@ -134,20 +135,29 @@ impl Final {
     fn apply(&mut self, entry: &eraftpb::Entry) -> anyhow::Result<()> {
         let Self { shared, desk, .. } = self;
         let (payload, mut tree) = (storage::payload(entry), shared.tree.write());
-        let items = Entry::new(payload).collect::<Result<Vec<_>, _>>()?;
+        let mut items = Vec::with_capacity((payload.len() / USUAL_RECORD_BYTES).min(RECORDS_PER_SLICE));
+        for item in Entry::new(payload) {
+            items.push(item?);
+        }
         for (number, slice) in items.chunks(RECORDS_PER_SLICE).enumerate() {
             if number > 0 {
                 desk.outlets.send_replies(shared);
                 RwLockWriteGuard::bump(&mut tree);
             }
-            tree.warm(slice.iter().filter_map(Item::changed_path).map(str::as_bytes));
+            let mut paths = Vec::with_capacity(slice.len());
+            for item in slice {
+                if let Item::Record(record) = item {
+                    record.txn.add_paths(&mut paths);
+                }
+            }
+            let mut hints = tree.hints(paths, Intent::Change).into_iter();
             for item in slice {
                 match item {
                     Item::Batch(batch) if batch.boot == shared.boot => {
                         shared.applied_sequence.store(batch.sequence, SeqCst)
                     }
                     Item::Batch(_) => {}
-                    Item::Record(record) => desk.apply(&mut tree, record)?,
+                    Item::Record(record) => desk.apply(&mut tree, record, &mut hints)?,
                 }
             }
         }
@@ -156,6 +166,7 @@ impl Final {
         drop(tree);
         shared.unapplied_bytes.fetch_sub(payload.len(), SeqCst);
         self.reach(entry.index, entry.term);
+        self.desk.outlets.send_replies(&self.shared);
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use crate::server::pipeline::{Client, CloseReason, ConnectionId, Op, Piece, Repl
 use crate::server::shared::Shared;
 use crate::server::stage::Mail;
 use crate::server::warn::warn_limited;
+use crate::tree::Hint;
 
 /// A request whose turn has not come.
 pub struct Waiting {
@@ -22,6 +23,7 @@ pub struct Waiting {
     pub xid: i32,
     pub op: Op,
     pub body: Box<[u8]>,
+    pub hint: Hint,
     /// The round that must be current before it is answered.
     pub round: u64,
 }

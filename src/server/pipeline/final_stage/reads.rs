@@ -15,14 +15,14 @@ use crate::protocol::{
 use crate::server::auth;
 use crate::server::config::Config;
 use crate::server::pipeline::{Client, CloseReason, Op, Pending};
-use crate::tree::{Node, NodeId, Tree};
+use crate::tree::{Hint, Node, NodeId, Tree};
 
 /// A small multiRead can name large nodes many times over. A stock client takes replies of 1 MiB.
 const MULTI_READ_BYTES_MAX: usize = 8 << 20;
 
 impl Desk {
     #[inline]
-    pub fn answer(&mut self, tree: &Tree, client: &Arc<Client>, request: Pending) {
+    pub fn answer(&mut self, tree: &Tree, client: &Arc<Client>, request: Pending, hint: Hint) {
         let connection = client.connection;
         let header = ReplyHeader { xid: request.xid, zxid: tree.zxid(), error: 0 };
         match request.op {
@@ -40,7 +40,7 @@ impl Desk {
                     self.restore_watches(tree, client, watches);
                 }
                 let Self { shared, outlets, watches, listings, .. } = self;
-                let mut reading = Reading { config: &shared.config, tree, client, watches, listings };
+                let mut reading = Reading { config: &shared.config, tree, hint, client, watches, listings };
                 outlets.reply(connection, header, |body| reading.answer(request?, body));
             }
             Op::GreetLocal => self.greet(connection),
@@ -94,6 +94,7 @@ impl Desk {
 struct Reading<'a> {
     config: &'a Config,
     tree: &'a Tree,
+    hint: Hint,
     client: &'a Client,
     watches: &'a mut Watches,
     listings: &'a mut Listings,
@@ -166,7 +167,7 @@ impl<'a> Reading<'a> {
 
     #[inline]
     fn readable(&self, path: &str) -> Result<(NodeId, &'a Node), ErrorCode> {
-        let id = self.tree.find(path).ok_or(NoNode)?;
+        let id = self.tree.find_near(self.hint, path).ok_or(NoNode)?;
         let node = self.tree.node(id);
         if self.permits(node, Permissions::READ) { Ok((id, node)) } else { Err(NoAuth) }
     }
@@ -178,7 +179,7 @@ impl<'a> Reading<'a> {
     }
 
     fn get_acl(&self, path: &str, out: &mut Vec<u8>) -> Result<(), ErrorCode> {
-        let node = self.tree.node(self.tree.find(path).ok_or(NoNode)?);
+        let node = self.tree.node(self.tree.find_near(self.hint, path).ok_or(NoNode)?);
         if self.permits(node, Permissions::ADMIN) {
             out.put_raw(self.tree.acl(node).encoded().0);
         } else if self.permits(node, Permissions::READ) {

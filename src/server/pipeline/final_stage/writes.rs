@@ -9,10 +9,15 @@ use crate::protocol::{
 use crate::server::auth;
 use crate::server::config::security::Security;
 use crate::server::pipeline::{CloseReason, ConnectionId};
-use crate::tree::{AclList, Diverged, Effect, Record, Tree, Txn};
+use crate::tree::{AclList, Diverged, Effect, Hint, Record, Tree, Txn};
 
 impl Desk {
-    pub fn apply(&mut self, tree: &mut Tree, record: &Record) -> Result<(), Diverged> {
+    pub fn apply(
+        &mut self,
+        tree: &mut Tree,
+        record: &Record,
+        hints: &mut impl Iterator<Item = Hint>,
+    ) -> Result<(), Diverged> {
         let connection = ConnectionId(record.source.connection);
         let is_ours =
             record.boot == self.shared.boot && self.make_way_for(tree, connection, record.source.number);
@@ -22,7 +27,7 @@ impl Desk {
             Notifier { security: &shared.config.security, outlets, watches, zxid: record.zxid };
         let audit = shared.audit.get();
         results.clear();
-        tree.apply(record, &mut |tree, effect| {
+        tree.apply_hinted(record, hints, &mut |tree, effect| {
             notifier.announce(tree, effect);
             if let Some(audit) = audit {
                 audit.observe(record, effect);

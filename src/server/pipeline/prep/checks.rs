@@ -10,7 +10,7 @@ use crate::server::auth;
 use crate::server::config::Config;
 use crate::server::pipeline::Client;
 use crate::server::warn::warn_limited;
-use crate::tree::{AclList, Change, NodeKind, Tree};
+use crate::tree::{AclList, Change, Hint, NodeKind, Tree};
 
 const TTL_MS_MAX: i64 = (1 << 40) - 1;
 
@@ -18,6 +18,8 @@ const TTL_MS_MAX: i64 = (1 << 40) - 1;
 pub struct Checker<'a> {
     pub config: &'a Config,
     pub tree: &'a Tree,
+    /// For the path of the request being checked.
+    pub hint: Hint,
     pub overlay: &'a mut Overlay,
     pub client: &'a Client,
     pub zxid: i64,
@@ -52,10 +54,16 @@ impl Checker<'_> {
     }
 
     /// The node, if the client has the `wanted` permission on it.
+    #[inline]
     pub fn node(&self, path: &str, wanted: Permissions) -> Result<NodeState, ErrorCode> {
-        let node = self.overlay.get(self.tree, path).ok_or(NoNode)?;
+        let node = self.find(path).ok_or(NoNode)?;
         require(auth::permits(&self.config.security, &node.acl, wanted, &self.client.identities), NoAuth)?;
         Ok(node)
+    }
+
+    #[inline]
+    fn find(&self, path: &str) -> Option<NodeState> {
+        self.overlay.get_near(self.tree, self.hint, path)
     }
 
     fn create(&mut self, create: &Create, accept: impl FnOnce(Change)) -> Result<(), ErrorCode> {
@@ -69,7 +77,7 @@ impl Checker<'_> {
             false => create.path.as_ref().into(),
         };
         require(path::is_valid(&path), BadArguments)?;
-        require(self.overlay.get(self.tree, &path).is_none(), NodeExists)?;
+        require(self.find(&path).is_none(), NodeExists)?;
         require(parent.kind.owner().is_none(), NoChildrenForEphemerals)?;
         let (acl, data, data_len) = (EncodedAcl(&acl), create.data, create.data.map_or(0, <[u8]>::len));
         self.quota(&path, 1, data_len as i64)?;
@@ -111,7 +119,7 @@ impl Checker<'_> {
     fn delete(&mut self, path: &str, version: i32) -> Result<(), ErrorCode> {
         require(!path::is_reserved(path), BadArguments)?;
         self.node(parent_of(path)?, Permissions::DELETE)?;
-        let node = self.overlay.get(self.tree, path).ok_or(NoNode)?;
+        let node = self.find(path).ok_or(NoNode)?;
         expect_version(version, node.version)?;
         require(node.child_count == 0, NotEmpty)?;
         self.overlay.delete(self.tree, path, self.zxid);

@@ -1,12 +1,16 @@
 //! The tree as it will be once every prepared change is applied: an overlay on the real one.
 
 use std::collections::HashMap;
+use std::mem;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry::{Occupied, Vacant};
 
 use crate::protocol::path;
-use crate::tree::{AclList, NodeId, NodeKind, Session, Tree};
+use crate::tree::{AclList, Hint, NodeId, NodeKind, Session, Tree, widen};
 
 /// The overlay is swept when it has grown by this much, or has doubled.
-const SWEEP_GROWTH_MIN: usize = 2048;
+const SWEEP_GROWTH_MIN: usize = 512;
 
 /// What the checks need to know about a node.
 #[derive(Clone)]
@@ -40,38 +44,61 @@ impl NodeState {
 
 struct Entry {
     zxid: i64,
+    hash: u32,
+    /// Its path is in `Overlay::paths`, from the end of the entry before.
+    path_end: usize,
     /// `None` for a deleted node.
     state: Option<NodeState>,
+    /// The place of the entry that it overrides.
+    earlier: Option<u32>,
 }
 
-/// An entry stays true after it is applied, because every later change to its node replaces it. Retiring
+/// An entry stays true after it is applied, because every later change to its node overrides it. Retiring
 /// entries only frees memory.
 #[derive(Default)]
 pub struct Overlay {
-    entries: HashMap<Box<str>, Entry, ahash::RandomState>,
+    /// In order of zxid.
+    entries: Vec<Entry>,
+    paths: Vec<u8>,
+    /// The hash of each path, and the place of its latest entry.
+    latest: HashTable<(u32, u32)>,
+    hasher: ahash::RandomState,
     /// Sessions whose close is prepared, with its zxid. Their ephemerals are gone without an entry each.
     closed: HashMap<i64, i64, ahash::RandomState>,
     len_after_sweep: usize,
-    /// What a multi has replaced so far, while one is being checked.
-    undo: Option<Vec<(Box<str>, Option<Entry>)>>,
 }
 
 impl Overlay {
     pub fn get(&self, tree: &Tree, path: &str) -> Option<NodeState> {
-        match self.entries.get(path) {
+        self.get_near(tree, Hint::default(), path)
+    }
+
+    #[inline]
+    pub fn get_near(&self, tree: &Tree, hint: Hint, path: &str) -> Option<NodeState> {
+        match self.entry(path) {
             Some(entry) => entry.state.clone(),
             None => tree
-                .find(path)
+                .find_near(hint, path)
                 .map(|id| NodeState::of(tree, id))
                 .filter(|node| node.kind.owner().is_none_or(|owner| !self.closed.contains_key(&owner))),
         }
     }
 
+    #[inline]
     pub fn set(&mut self, path: &str, zxid: i64, state: Option<NodeState>) {
-        let replaced = self.entries.insert(path.into(), Entry { zxid, state });
-        if let Some(undo) = &mut self.undo {
-            undo.push((path.into(), replaced));
-        }
+        let (hash, place) = (self.hash(path), self.entries.len() as u32);
+        let Self { entries, paths, latest, .. } = self;
+        let is_same =
+            |&(other, place): &_| other == hash && path_at(entries, paths, place) == path.as_bytes();
+        let earlier = match latest.entry(widen(hash), is_same, |&(hash, _)| widen(hash)) {
+            Occupied(mut known) => Some(mem::replace(&mut known.get_mut().1, place)),
+            Vacant(room) => {
+                room.insert((hash, place));
+                None
+            }
+        };
+        paths.extend_from_slice(path.as_bytes());
+        entries.push(Entry { zxid, hash, path_end: paths.len(), state, earlier });
     }
 
     /// Takes away a leaf that exists.
@@ -93,7 +120,7 @@ impl Overlay {
         let mut touched: Vec<_> = new_paths.collect();
         for id in tree.session(session).into_iter().flat_map(Session::ephemerals) {
             let path = tree.path_of(id);
-            if self.entries.contains_key(path.as_str()) {
+            if self.entry(&path).is_some() {
                 touched.push(path.into());
             } else {
                 *untouched.entry(tree.parent(id)).or_default() += 1;
@@ -116,21 +143,17 @@ impl Overlay {
         self.set(parent_path, zxid, parent);
     }
 
-    pub fn begin_multi(&mut self) {
-        self.undo = Some(Vec::new());
-    }
-
-    pub fn end_multi(&mut self, succeeded: bool) {
-        let undo = self.undo.take().unwrap_or_default();
-        if succeeded {
-            return;
+    /// Takes back the parts of a multi that failed.
+    pub fn undo(&mut self, zxid: i64) {
+        while let Some(undone) = self.entries.pop_if(|entry| entry.zxid == zxid) {
+            let place = self.entries.len() as u32;
+            let known = self.latest.find_entry(widen(undone.hash), |&(_, other)| other == place);
+            match (known.ok().expect("the last entry is its path's latest"), undone.earlier) {
+                (mut known, Some(earlier)) => known.get_mut().1 = earlier,
+                (known, None) => drop(known.remove()),
+            }
         }
-        for (path, replaced) in undo.into_iter().rev() {
-            match replaced {
-                Some(entry) => self.entries.insert(path, entry),
-                None => self.entries.remove(&path),
-            };
-        }
+        self.paths.truncate(self.entries.last().map_or(0, |entry| entry.path_end));
     }
 
     pub fn retire_if_grown(&mut self, tree: &Tree) {
@@ -140,9 +163,38 @@ impl Overlay {
     }
 
     pub fn retire(&mut self, tree: &Tree) {
-        self.entries.retain(|_, entry| entry.zxid > tree.zxid());
         self.closed.retain(|_, zxid| *zxid > tree.zxid());
+        let applied = self.entries.partition_point(|entry| entry.zxid <= tree.zxid());
+        let path_bytes = self.entries.drain(..applied).next_back().map_or(0, |entry| entry.path_end);
+        self.paths.drain(..path_bytes);
+        let moved = |place: u32| place.checked_sub(applied as u32);
+        for entry in &mut self.entries {
+            (entry.path_end, entry.earlier) = (entry.path_end - path_bytes, entry.earlier.and_then(moved));
+        }
+        self.latest.retain(|(_, place)| moved(*place).map(|moved| *place = moved).is_some());
         self.len_after_sweep = self.entries.len();
-        self.entries.shrink_to(4 * self.len_after_sweep.max(SWEEP_GROWTH_MIN));
+        let room = 8 * self.len_after_sweep.max(SWEEP_GROWTH_MIN);
+        self.entries.shrink_to(room);
+        self.paths.shrink_to(64 * room);
+        self.latest.shrink_to(room, |&(hash, _)| widen(hash));
     }
+
+    #[inline]
+    fn entry(&self, path: &str) -> Option<&Entry> {
+        let hash = self.hash(path);
+        let is_same = |&(other, place): &_| {
+            other == hash && path_at(&self.entries, &self.paths, place) == path.as_bytes()
+        };
+        self.latest.find(widen(hash), is_same).map(|&(_, place)| &self.entries[place as usize])
+    }
+
+    #[inline]
+    fn hash(&self, path: &str) -> u32 {
+        self.hasher.hash_one(path.as_bytes()) as u32
+    }
+}
+
+fn path_at<'a>(entries: &[Entry], paths: &'a [u8], place: u32) -> &'a [u8] {
+    let start = place.checked_sub(1).map_or(0, |before| entries[before as usize].path_end);
+    &paths[start..entries[place as usize].path_end]
 }

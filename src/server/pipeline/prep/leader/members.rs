@@ -11,7 +11,7 @@ use crate::server::pipeline::prep::checks::Checker;
 use crate::server::pipeline::prep::pending::NodeState;
 use crate::server::pipeline::{Client, Op, Pending, ToSync};
 use crate::server::stage::Now;
-use crate::tree::{Batch, Owner, Source, Tree, Txn};
+use crate::tree::{Batch, Hint, Owner, Source, Tree, Txn};
 
 /// A valid reconfig waits here while Sync vets the new members, and its member's later batches behind it.
 pub(super) struct Parked {
@@ -88,8 +88,15 @@ impl Leader {
         let current = self.shared.membership.lock().clone();
         let is_settled = self.parked.is_none() && self.reconfig_zxid <= tree.zxid();
         let Self { shared, overlay, zxid, .. } = self;
-        let checker =
-            Checker { config: &shared.config, tree, overlay, client, zxid: *zxid, time_ms: now.wall_ms };
+        let checker = Checker {
+            config: &shared.config,
+            tree,
+            hint: Hint::default(),
+            overlay,
+            client,
+            zxid: *zxid,
+            time_ms: now.wall_ms,
+        };
         checker.reconfig(&request, is_settled.then_some(&current))
     }
 

@@ -36,6 +36,8 @@ pub struct Leader {
     /// The batch that each member has to send next.
     expected: BTreeMap<MemberId, Batch>,
     entry: Option<EntryWriter>,
+    /// Empty between multis.
+    multi_buffer: Vec<u8>,
     overlay: Overlay,
     sessions: Sessions,
     reaper: Reaper,
@@ -58,6 +60,7 @@ impl Leader {
             proposed_zxid: zxid,
             expected: BTreeMap::new(),
             entry: None,
+            multi_buffer: Vec::new(),
             overlay: Overlay::default(),
             sessions,
             reaper,

@@ -4,35 +4,40 @@ use subtle::ConstantTimeEq;
 
 use super::{Leader, RECORD_BYTES};
 use crate::protocol::ErrorCode::{self, *};
-use crate::protocol::{OpCode, Reader, Request};
+use crate::protocol::{Reader, Request};
 use crate::server::ensemble::Forward;
 use crate::server::pipeline::prep::checks::{Checker, align_opcode_with_flags, require};
 use crate::server::pipeline::prep::sessions::Sessions;
 use crate::server::pipeline::{Client, Op, Pending, SessionClaim};
 use crate::server::stage::Now;
-use crate::tree::{Change, Changes, NodeKind, Owner, Source, Tree, Txn};
-
-/// An entry ends with the first batch that takes it past this.
-const ENTRY_BYTES: usize = 256 << 10;
+use crate::tree::{Change, Changes, Hint, Intent, NodeKind, Owner, Source, Tree, Txn};
 
 impl Leader {
     pub(super) fn prepare(&mut self, tree: &Tree, forward: &Forward, now: Now) {
         let Forward { batch, writes, .. } = forward;
         self.begin_batch(*batch, writes.body_bytes() + writes.len() * RECORD_BYTES, now);
-        tree.warm(writes.likely_paths());
-        for (client, write) in writes.iter() {
+        let mut requests: Vec<_> = Vec::with_capacity(writes.len());
+        requests.extend(writes.iter().map(|(_, write)| decode(write)));
+        let parts = requests.iter().flatten().flat_map(Request::parts);
+        let paths = parts.map(|part| part.changed_path().unwrap_or_default().as_bytes());
+        let mut hints = &tree.hints(paths, Intent::Check)[..];
+        for ((client, write), request) in writes.iter().zip(&requests) {
             let owner = Owner { boot: batch.boot, connection: client.connection.0 };
-            let outcome = match write.op {
-                Op::Write(opcode) => self.prepare_write(tree, owner, client, opcode, write, now),
+            let outcome = match (write.op, request) {
+                (Op::Write(_), Ok(request)) => {
+                    let hints = hints.split_off(..request.parts().len()).expect("each part has a hint");
+                    let source = write.source(client);
+                    self.check_session(owner, client)
+                        .and_then(|()| self.prepare_write(tree, client, source, request, hints, now))
+                }
+                (Op::Write(_), Err(code)) => Err(*code),
                 _ => self.prepare_handshake(owner, client, write),
             };
             if let Err(code) = outcome {
                 self.record(write.source(client), &Txn::Refused(code));
             }
         }
-        if self.entry.as_ref().is_some_and(|entry| entry.len() >= ENTRY_BYTES) {
-            self.propose_entry(None);
-        }
+        self.propose_entry(None);
     }
 
     fn prepare_handshake(&mut self, owner: Owner, client: &Client, write: Pending) -> Result<(), ErrorCode> {
@@ -61,25 +66,29 @@ impl Leader {
     fn prepare_write(
         &mut self,
         tree: &Tree,
-        owner: Owner,
         client: &Client,
-        opcode: OpCode,
-        write: Pending,
+        source: Source,
+        request: &Request,
+        hints: &[Hint],
         now: Now,
     ) -> Result<(), ErrorCode> {
-        let source = write.source(client);
-        let request = Request::decode(opcode, &mut Reader::new(write.body))?;
-        self.check_session(owner, client)?;
         match request {
-            Request::Sync { path } => self.record(source, &Txn::Sync { path: &path }),
+            Request::Sync { path } => self.record(source, &Txn::Sync { path }),
             Request::CloseSession => self.close_session(tree, source).ok_or(SessionExpired)?,
-            Request::Multi(parts) => self.prepare_multi(tree, client, source, parts, now),
+            Request::Multi(parts) => self.prepare_multi(tree, client, source, parts, hints, now),
             request => {
                 let Self { shared, overlay, sessions, entry, zxid, .. } = self;
                 let time_ms = now.wall_ms;
-                let mut checker =
-                    Checker { config: &shared.config, tree, overlay, client, zxid: *zxid + 1, time_ms };
-                checker.check(&request, |change| {
+                let mut checker = Checker {
+                    config: &shared.config,
+                    tree,
+                    hint: hints[0],
+                    overlay,
+                    client,
+                    zxid: *zxid + 1,
+                    time_ms,
+                };
+                checker.check(request, |change| {
                     *zxid += 1;
                     note_ephemeral(sessions, change, *zxid, tree);
                     entry.as_mut().expect("a batch was begun").push(*zxid, source, &Txn::Change(change));
@@ -94,36 +103,48 @@ impl Leader {
         tree: &Tree,
         client: &Client,
         source: Source,
-        mut parts: Vec<Request>,
+        parts: &[Request],
+        hints: &[Hint],
         now: Now,
     ) {
+        let (zxid, mut changes) = (self.zxid + 1, std::mem::take(&mut self.multi_buffer));
         let Self { shared, overlay, sessions, .. } = self;
-        let (zxid, mut changes) = (self.zxid + 1, Vec::new());
-        tree.warm(parts.iter().filter_map(Request::changed_path).map(str::as_bytes));
-        overlay.begin_multi();
-        let mut checker =
-            Checker { config: &shared.config, tree, overlay, client, zxid, time_ms: now.wall_ms };
         let mut failure = None;
-        for (part, index) in parts.iter_mut().zip(0..) {
-            if let Request::Create(create) = part {
-                align_opcode_with_flags(create);
-            }
+        for ((part, &hint), index) in parts.iter().zip(hints).zip(0..) {
+            let mut checker =
+                Checker { config: &shared.config, tree, hint, overlay, client, zxid, time_ms: now.wall_ms };
             let outcome = checker.check(part, |change| {
                 note_ephemeral(sessions, change, zxid, tree);
                 change.encode(&mut changes);
             });
             if let Err(code) = outcome {
+                overlay.undo(zxid);
                 failure = Some((index, code));
                 break;
             }
         }
-        overlay.end_multi(failure.is_none());
         let txn = match failure {
             None => Txn::Multi(Changes(&changes)),
             Some((failed_part, code)) => Txn::MultiRefused { parts: parts.len() as u32, failed_part, code },
         };
         self.record(source, &txn);
+        changes.clear();
+        self.multi_buffer = changes;
     }
+}
+
+/// A handshake is not a request, and fails here.
+fn decode(write: Pending<'_>) -> Result<Request<'_>, ErrorCode> {
+    let Op::Write(opcode) = write.op else { return Err(Unimplemented) };
+    let mut request = Request::decode(opcode, &mut Reader::new(write.body))?;
+    if let Request::Multi(parts) = &mut request {
+        for part in parts {
+            if let Request::Create(create) = part {
+                align_opcode_with_flags(create);
+            }
+        }
+    }
+    Ok(request)
 }
 
 fn note_ephemeral(sessions: &mut Sessions, change: Change, zxid: i64, tree: &Tree) {
