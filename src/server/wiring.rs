@@ -61,8 +61,6 @@ impl Spawner {
     ) -> Result<()> {
         let spawner = self.clone();
         let watched = move || {
-            #[cfg(target_os = "linux")]
-            super::time_slice::shorten();
             let outcome = catch_unwind(AssertUnwindSafe(body));
             if let Err(error) =
                 outcome.unwrap_or_else(|_| Err(anyhow!("the {name} thread panicked, which is a bug")))

@@ -184,8 +184,8 @@ impl File {
         context(self.file.sync(), "flush", &self.path)
     }
 
-    /// Gives the file's cached pages back, so that later writes reuse them and do not crowd out other programs.
-    pub fn evict(&self) {
-        self.file.evict();
+    /// Gives back the cached pages before `end`. Reusing a few pages is far quicker than taking fresh ones.
+    pub fn evict(&self, end: u64) {
+        self.file.evict(end);
     }
 }

@@ -119,10 +119,6 @@ impl EntryWriter {
         Self { bytes }
     }
 
-    pub fn len(&self) -> usize {
-        self.bytes.len() - Self::TIME_BYTES
-    }
-
     pub fn begin_batch(&mut self, batch: Batch) {
         self.bytes.put_u8(BATCH);
         self.bytes.put_u64(batch.boot);

@@ -83,6 +83,27 @@ fn a_frozen_tree_loads_as_it_was_whatever_came_after() {
 }
 
 #[test]
+fn a_hint_leads_where_a_plain_lookup_does_however_stale_or_wrong() {
+    for seed in 0..20 {
+        let (mut tree, mut rng) = (Tree::default(), fastrand::Rng::with_seed(seed));
+        churn(&mut tree, &mut rng, 400);
+        let mut paths: Vec<_> = contents(&tree).into_keys().collect();
+        let hints = tree.hints(paths.iter().map(String::as_bytes), Intent::Read);
+        assert!(paths.iter().zip(&hints).all(|(path, hint)| tree.find(path) == Some(hint.0)));
+
+        churn(&mut tree, &mut rng, 200);
+        let mut piece = || ["/", "/", "0", "1", "/0", "/1"][rng.usize(..6)];
+        paths.extend((0..200).map(|number| (0..number % 5).map(|_| piece()).collect::<String>()));
+        let fresh = tree.hints(paths.iter().map(String::as_bytes), Intent::Change);
+        for &hint in hints.iter().chain(&fresh).chain([&Hint(NodeId(u32::MAX))]) {
+            for path in &paths {
+                assert_eq!(tree.find_near(hint, path), tree.find(path), "{path:?} with seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
 fn damaged_blocks_never_panic_or_change_a_node_unnoticed() {
     let (mut tree, mut rng) = (Tree::default(), fastrand::Rng::with_seed(1));
     churn(&mut tree, &mut rng, 60);

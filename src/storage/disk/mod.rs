@@ -57,6 +57,6 @@ pub trait DiskFile: Send + Sync {
     fn truncate(&self, bytes: u64) -> io::Result<()>;
     /// Makes the bytes and the size durable.
     fn sync(&self) -> io::Result<()>;
-    /// Advises that the flushed bytes need not stay in the system's cache.
-    fn evict(&self) {}
+    /// Advises that the flushed bytes before `end` need not stay in the system's cache.
+    fn evict(&self, _end: u64) {}
 }

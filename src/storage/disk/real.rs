@@ -100,7 +100,7 @@ impl DiskFile for File {
     }
 
     #[cfg(target_os = "linux")]
-    fn evict(&self) {
-        rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed).ok();
+    fn evict(&self, end: u64) {
+        rustix::fs::fadvise(self, 0, std::num::NonZero::new(end), rustix::fs::Advice::DontNeed).ok();
     }
 }

@@ -58,6 +58,7 @@ impl Blank {
         for offset in (size..least_bytes).step_by(ZEROS_BYTES as usize) {
             file.write_at(&zeros[..(least_bytes - offset).min(ZEROS_BYTES) as usize], offset)?;
             file.sync()?;
+            file.evict(least_bytes);
         }
         file.write_at(&segment::encode_header(self.store_id, self.number, self.id), 0)?;
         file.sync()
@@ -68,15 +69,12 @@ impl Blank {
 pub struct SpareJob {
     pub(super) blank: Blank,
     pub(super) least_bytes: u64,
-    /// The segment before the active one.
-    pub(super) finished: Option<File>,
     pub(super) done: Sender<Spare>,
 }
 
 impl SpareJob {
     /// A failure is worth a warning and no more: the log carries on in a file that grows.
     pub fn run(self) -> Result<()> {
-        self.finished.inspect(File::evict);
         let free = self.blank.store.log.numbers(Kind::Free)?.pop().map(|number| Name(Kind::Free, number));
         let spare = self.blank.prepare(free, self.least_bytes)?;
         // If the log has closed, the next start finds the file.

@@ -15,6 +15,8 @@ use crate::storage::store::Store;
 
 /// With frames this large, writing zeros first costs more than a growing file's metadata does.
 const LARGE_FRAME_BYTES: u64 = 64 << 10;
+/// Flushed frames leave the system's cache this many bytes at a time.
+const EVICTED_BYTES: u64 = 1 << 20;
 
 /// The segment being written.
 pub struct Active {
@@ -53,8 +55,6 @@ pub struct Writer {
     pub active: Active,
     pub reach: ReachFile,
     supply: Supply,
-    /// The segment before the active one, until a `SpareJob` takes it out of the cache.
-    finished: Option<File>,
     last_number: u64,
     flushes: u64,
     /// A moving average.
@@ -71,17 +71,7 @@ impl Writer {
     ) -> Self {
         let supply = spare.map_or(Supply::Wanted, Supply::Ready);
         let reach = ReachFile::open(&store.data, store_id);
-        Self {
-            store,
-            store_id,
-            active,
-            reach,
-            supply,
-            finished: None,
-            last_number,
-            flushes: 0,
-            usual_frame_bytes: 0,
-        }
+        Self { store, store_id, active, reach, supply, last_number, flushes: 0, usual_frame_bytes: 0 }
     }
 
     /// Writes a frame whose body follows room for its header, and after which the log ends at `last_index`.
@@ -95,6 +85,9 @@ impl Writer {
         frame.truncate((end.offset - next.offset) as usize);
         if sync {
             file.sync()?;
+        }
+        if sync && end.offset / EVICTED_BYTES > next.offset / EVICTED_BYTES {
+            file.evict(end.offset - end.offset % EVICTED_BYTES);
         }
         *next = end;
         segment.offer_mark(Mark { at: *next, last_index }, self.store.options.mark_bytes);
@@ -128,7 +121,7 @@ impl Writer {
         };
         let link =
             Link { previous: self.active.segment.number, previous_end: self.active.next.offset, installed };
-        self.finished = Some(std::mem::replace(&mut self.active, Active::start(spare, link, state)?).file);
+        self.active = Active::start(spare, link, state)?;
         Ok(self.active.segment.clone())
     }
 
@@ -143,7 +136,7 @@ impl Writer {
         let least_bytes = if self.usual_frame_bytes < LARGE_FRAME_BYTES { options.segment_bytes } else { 0 };
         let (done, prepared) = crossbeam_channel::bounded(1);
         self.supply = Supply::Preparing(prepared);
-        Some(SpareJob { blank: self.next_blank(), least_bytes, finished: self.finished.take(), done })
+        Some(SpareJob { blank: self.next_blank(), least_bytes, done })
     }
 
     fn collect_spare(&mut self) {

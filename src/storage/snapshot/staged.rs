@@ -36,7 +36,7 @@ impl Temporary {
         self.written_bytes += bytes.len() as u64;
         if self.written_bytes - self.synced_bytes >= SYNC_BYTES {
             self.file.sync()?;
-            self.file.evict();
+            self.file.evict(self.written_bytes);
             self.synced_bytes = self.written_bytes;
         }
         Ok(())

@@ -137,7 +137,8 @@ fn the_last_flush_is_trimmed_and_kept_unless_a_frame_follows_it() {
             host.flushed = before;
             host.start().unwrap();
             let torn = host.disk.read(&files(&host.disk, "/log", "torn")[0]);
-            assert_eq!([host.disk.read(&active), torn].concat(), bytes);
+            let padding = bytes.strip_prefix(&[host.disk.read(&active), torn].concat()[..]).unwrap();
+            assert!(padding.iter().all(|&byte| byte == 0));
         }
     }
 }

@@ -198,3 +198,41 @@ fn path_at<'a>(entries: &[Entry], paths: &'a [u8], place: u32) -> &'a [u8] {
     let start = place.checked_sub(1).map_or(0, |before| entries[before as usize].path_end);
     &paths[start..entries[place as usize].path_end]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_shows_each_paths_latest_change_through_undoing_and_retiring() {
+        for seed in 0..20 {
+            let (mut tree, mut overlay) = (Tree::default(), Overlay::default());
+            let (mut rng, root) = (fastrand::Rng::with_seed(seed), NodeState::of(&tree, NodeId::ROOT));
+            let paths: Vec<_> = (1..20).map(|length| format!("/{}", "a".repeat(length))).collect();
+            let mut changes: Vec<(i64, &str, Option<i32>)> = Vec::new();
+            for zxid in 1..300 {
+                for _ in 0..rng.usize(1..6) {
+                    let (path, version) = (rng.choice(&paths).unwrap(), rng.bool().then(|| rng.i32(..)));
+                    overlay.set(path, zxid, version.map(|version| NodeState { version, ..root.clone() }));
+                    changes.push((zxid, path, version));
+                }
+                match rng.u8(..8) {
+                    0 | 1 => {
+                        overlay.undo(zxid);
+                        changes.retain(|change| change.0 != zxid);
+                    }
+                    2 => {
+                        tree.restore_zxid(rng.i64(tree.zxid()..=zxid));
+                        overlay.retire(&tree);
+                        changes.retain(|change| change.0 > tree.zxid());
+                    }
+                    _ => {}
+                }
+                for path in &paths {
+                    let latest = changes.iter().rfind(|change| change.1 == path).and_then(|change| change.2);
+                    assert_eq!(overlay.get(&tree, path).map(|node| node.version), latest, "seed {seed}");
+                }
+            }
+        }
+    }
+}
