@@ -189,3 +189,14 @@ impl Shared {
         self.send(Mail::Loop(connection.poll_loop(), ToLoop::Close(connection, reason)));
     }
 }
+
+#[cfg(test)]
+impl Shared {
+    /// A standalone server's unless `settings` say otherwise, and the mail that is sent through it.
+    pub fn for_test(settings: &[(&str, &str)]) -> (Self, crossbeam_channel::Receiver<Mail>) {
+        let required = [("dataDir", "."), ("clientPort", "0")];
+        let config = Config::from_pairs(required.iter().chain(settings).copied()).unwrap();
+        let (sender, mail) = crossbeam_channel::unbounded();
+        (Self::new(config, 1, Instant::now(), Box::new(move |mail| drop(sender.send(mail)))), mail)
+    }
+}

@@ -216,15 +216,12 @@ impl Monitor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::config::Config;
     use crate::server::metrics::StageMeter;
     use crate::server::shared::Shared;
 
     #[test]
     fn each_stall_counts_once_even_between_looks_and_a_pause_is_not_one() {
-        let (config, meter) =
-            (Config::from_pairs([("dataDir", "."), ("clientPort", "0")]), Arc::<StageMeter>::default());
-        let mut shared = Shared::new(config.unwrap(), 1, Instant::now(), Box::new(drop));
+        let ((mut shared, _), meter) = (Shared::for_test(&[]), Arc::<StageMeter>::default());
         shared.metrics.stages.push(("sync".into(), meter.clone()));
         let inspector = Arc::new(Inspector::new(Arc::new(shared), None, crossbeam_channel::unbounded().0));
         // The meter counts from its first use.

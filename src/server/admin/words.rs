@@ -342,17 +342,14 @@ pub fn last_operation(connection: &ConnectionFacts) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::config::Config;
     use crate::server::shared::Shared;
     use crate::server::threads;
 
     #[test]
     fn at_most_256_long_reports_wait_and_a_probe_passes_them() {
-        let settings = [("dataDir", "."), ("clientPort", "0"), ("4lw.commands.whitelist", "*")];
-        let ((sender, mail), (reports, _unread)) = (crossbeam_channel::unbounded(), threads::channel());
-        let post = Box::new(move |mail| drop(sender.send(mail)));
-        let shared = Arc::new(Shared::new(Config::from_pairs(settings).unwrap(), 1, Instant::now(), post));
-        let inspector = Arc::new(Inspector::new(shared, None, crossbeam_channel::unbounded().0));
+        let (shared, mail) = Shared::for_test(&[("4lw.commands.whitelist", "*")]);
+        let (reports, _unread) = threads::channel();
+        let inspector = Arc::new(Inspector::new(Arc::new(shared), None, crossbeam_channel::unbounded().0));
         let mut admin = Admin { inspector, reports };
         let mut answer_to = |&word: &[u8; 4]| {
             let input = ToAdmin::Word { connection: ConnectionId(0), word, argument: Vec::new() };

@@ -124,8 +124,7 @@ mod tests {
         for (poll_loops, silence, limit_mib) in
             [("1", STALL, 256), ("1", STALL / 2, 2048), ("4", STALL / 2, 512)]
         {
-            let settings = [("dataDir", "."), ("clientPort", "0"), ("nio.numSelectorThreads", poll_loops)];
-            let shared = Shared::new(Config::from_pairs(settings).unwrap(), 1, now, Box::new(drop));
+            let (shared, _) = Shared::for_test(&[("nio.numSelectorThreads", poll_loops)]);
             let mut connections = Connections::new(Arc::new(shared), 0, Box::new(|| 1));
             (0..2).for_each(|_| connections.adopt(io::empty(), peer, Identities::new(peer.ip()), now));
             (0..limit_mib).for_each(|_| connections.slab[0].outgoing.push_shared(mib.clone()));

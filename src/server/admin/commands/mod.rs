@@ -237,7 +237,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::server::config::Config;
     use crate::server::shared::Shared;
 
     fn refusal(desk: &Desk) -> Option<Status> {
@@ -264,8 +263,7 @@ mod tests {
 
     #[test]
     fn no_long_report_begins_past_128_mib_of_unsent_answers() {
-        let config = Config::from_pairs([("dataDir", "."), ("clientPort", "0")]).unwrap();
-        let shared = Arc::new(Shared::new(config, 1, Instant::now(), Box::new(drop)));
+        let shared = Arc::new(Shared::for_test(&[]).0);
         let inspector = Inspector::new(shared, None, crossbeam_channel::unbounded().0);
         let (desk, answer) = (&inspector.desk, render(&inspector, "ruok", Ok(json!({}))));
         // Other answers make up the rest.

@@ -72,15 +72,11 @@ impl Feed {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
-
     use super::*;
-    use crate::server::config::Config;
 
     #[test]
     fn it_is_full_past_8_mib_of_unapplied_entries() {
-        let config = Config::from_pairs([("dataDir", "."), ("clientPort", "0")]).unwrap();
-        let shared = Arc::new(Shared::new(config, 1, Instant::now(), Box::new(drop)));
+        let shared = Arc::new(Shared::for_test(&[]).0);
         let mut feed = Feed::new(shared, &SnapshotMeta::default());
         let entry = |bytes| Entry { data: vec![0; bytes].into(), ..Entry::default() };
         feed.pass_on(vec![entry(1 << 20); 8]);
