@@ -31,9 +31,11 @@ pub enum Kind {
     Aside,
     /// Marks a move into `Aside` as unfinished.
     Moving,
+    /// Marks data as set aside for damage, until the new log says so.
+    Repairing,
 }
 
-const PREFIXES: [(Kind, &str); 10] = [
+const PREFIXES: [(Kind, &str); 11] = [
     (Kind::Identity, "identity"),
     (Kind::Reach, "reach"),
     (Kind::Snapshot, "snapshot"),
@@ -44,11 +46,13 @@ const PREFIXES: [(Kind, &str); 10] = [
     (Kind::Damaged, "damaged"),
     (Kind::Aside, "aside"),
     (Kind::Moving, "moving"),
+    (Kind::Repairing, "repairing"),
 ];
 
 impl Name {
     pub const IDENTITY: Self = Self(Kind::Identity, 0);
     pub const REACH: Self = Self(Kind::Reach, 0);
+    pub const REPAIRING: Self = Self(Kind::Repairing, 0);
 
     fn parse(text: &str) -> Option<Self> {
         let (prefix, number) = text.split_once('.').unwrap_or((text, "0"));
@@ -60,7 +64,7 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (_, prefix) = PREFIXES[self.0 as usize];
-        if [Self::IDENTITY, Self::REACH].contains(self) {
+        if [Self::IDENTITY, Self::REACH, Self::REPAIRING].contains(self) {
             f.write_str(prefix)
         } else {
             write!(f, "{prefix}.{:016x}", self.1)

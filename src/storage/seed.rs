@@ -116,6 +116,8 @@ pub fn plant(folders: &Folders, rank: u32, tree: &Tree) -> Result<PathBuf> {
     }
     fs::rename(unfinished, &place).with_context(failed)?;
     store.sync()?;
+    // A member under repair would throw the seed away.
+    store.remove_repair_mark()?;
     let aside = store.set_aside()?;
     // Only now: the former data must never start beside files that ZooKeeper wrote after it.
     zookeeper::record_import(folders)?;

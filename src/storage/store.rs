@@ -60,12 +60,22 @@ impl Store {
         Ok(self.data.path_of(aside))
     }
 
+    /// Whether [`set_aside`] has left its mark.
+    pub fn has_repair_mark(&self) -> Result<bool> {
+        Ok(self.data.names()?.contains(&Name::REPAIRING))
+    }
+
+    pub fn remove_repair_mark(&self) -> Result<()> {
+        self.data.remove(Name::REPAIRING)?;
+        self.data.sync()
+    }
+
     fn move_aside(&self, number: u64) -> Result<()> {
         for folder in [&self.data, &self.log] {
             let aside = folder.subfolder(Name(Kind::Aside, number));
             aside.create()?;
             for name in folder.names()? {
-                if !matches!(name.0, Kind::Aside | Kind::Moving | Kind::Free) {
+                if !matches!(name.0, Kind::Aside | Kind::Moving | Kind::Repairing | Kind::Free) {
                     folder.move_to(name, &aside, name)?;
                 }
             }
@@ -77,7 +87,10 @@ impl Store {
     }
 }
 
-/// [`Store::set_aside`], for folders that are not open.
+/// [`Store::set_aside`], for damaged folders. A mark goes first, so that they never pass for new ones.
 pub fn set_aside(disk: &Arc<dyn Disk>, folders: &Folders) -> Result<PathBuf> {
-    Store::lock(disk, folders, Options::new(0))?.set_aside()
+    let store = Store::lock(disk, folders, Options::new(0))?;
+    store.data.open(Name::REPAIRING, Access::Create)?;
+    store.data.sync()?;
+    store.set_aside()
 }

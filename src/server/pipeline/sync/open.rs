@@ -66,20 +66,28 @@ impl Sync {
 /// Damage stops a server that is alone. A member fetches the data from the others.
 fn open_or_set_aside(config: &Config, disk: &Arc<dyn Disk>, options: Options) -> Result<Opened> {
     let has_other_voters = config.members.voters().any(|voter| Some(voter) != config.my_id);
-    match storage::open(disk, &config.folders(), options.clone()) {
+    let mut opened = match storage::open(disk, &config.folders(), options.clone()) {
         Err(storage::Error::Damaged(damage)) if config.is_ensemble() && has_other_voters => {
             let aside = storage::set_aside(disk, &config.folders())?;
             warn!(
                 "{damage}; the files are kept in {}, and the other members will supply the data",
                 aside.display()
             );
-            let mut opened = storage::open(disk, &config.folders(), options)?;
-            opened.log.set_note(&Note { is_repairing: true, ..Note::default() }.encode());
-            opened.log.flush()?;
-            Ok(opened)
+            storage::open(disk, &config.folders(), options)?
         }
-        opened => Ok(opened?),
+        opened => opened?,
+    };
+    let Opened { log, snapshot } = &mut opened;
+    if log.store().has_repair_mark()? {
+        // With a snapshot, the move never began and the damage has been put right since.
+        if snapshot.is_none() {
+            log.set_note(&Note { is_repairing: true, ..Note::default() }.encode());
+            // Unlike a flush, this waits for the disk whatever `forceSync` says.
+            log.close()?;
+        }
+        log.store().remove_repair_mark()?;
     }
+    Ok(opened)
 }
 
 /// A standalone server's data becomes that of an ensemble of one, which then grows to the listed members.
@@ -94,4 +102,67 @@ fn become_first_member(config: &Config, log: &mut Log, meta: &mut SnapshotMeta, 
     log.add_snapshot(Staged::write(log.store(), meta.clone(), tree.freeze())?.keep()?);
     info!("this standalone server's data now starts an ensemble");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::server::ensemble::State;
+    use crate::storage::{RealDisk, SimulatedDisk};
+
+    fn member_of_two(home: &TempDir) -> Arc<Shared> {
+        fs::write(home.path().join("myid"), "1").unwrap();
+        let data = home.path().to_str().unwrap();
+        Arc::new(Shared::for_test(&[("dataDir", data), ("server.1", "a:1:2"), ("server.2", "b:1:2")]).0)
+    }
+
+    fn offers_seed(shared: &Arc<Shared>, disk: &Arc<dyn Disk>, options: Options) -> Result<bool> {
+        let seed = || Ok(Seed { epoch: 0, zxid: 0, tree: Tree::default() });
+        let sync = Sync::open(shared.clone(), disk, options, seed, || Ok(()), Now::read_clock())?;
+        let Some(Member::Unformed(unformed)) = sync.member else { panic!("it has no data") };
+        Ok(unformed.state() != State::Unformed(None))
+    }
+
+    #[test]
+    fn a_damaged_member_offers_no_seed_wherever_its_start_is_cut_short() {
+        let home = TempDir::new().unwrap();
+        let (shared, damaged) = (member_of_two(&home), SimulatedDisk::new(1));
+        let mut log =
+            storage::open(&damaged.shared(), &shared.config.folders(), Options::tiny(1)).unwrap().log;
+        let meta = SnapshotMeta { index: 1, term: 1, ..SnapshotMeta::default() };
+        log.reset_to(Staged::write(log.store(), meta, Tree::default().freeze()).unwrap()).unwrap();
+        drop(log);
+        let snapshot = damaged.files().into_iter().find(|file| file.to_string_lossy().contains("/snapshot."));
+        damaged.tamper(&snapshot.unwrap(), |bytes| bytes.truncate(bytes.len() - 1));
+
+        let endings = [SimulatedDisk::restart, SimulatedDisk::lose_power];
+        for (end, force_sync) in endings.into_iter().flat_map(|end| [(end, true), (end, false)]) {
+            for operations in 0.. {
+                let disk = damaged.copy(operations);
+                let start = |seed| {
+                    offers_seed(&shared, &disk.shared(), Options { force_sync, ..Options::tiny(seed) })
+                };
+                disk.stop_after(operations);
+                let has_finished = start(2).is_ok();
+                end(&disk);
+                assert!(!start(3).unwrap(), "it forgot the repair after {operations} operations");
+                if has_finished {
+                    break;
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_restore_ends_a_repair_that_was_cut_short() {
+        let (home, disk) = (TempDir::new().unwrap(), Arc::new(RealDisk) as Arc<dyn Disk>);
+        let shared = member_of_two(&home);
+        storage::set_aside(&disk, &shared.config.folders()).unwrap();
+        storage::plant(&shared.config.folders(), 0, &Tree::default()).unwrap();
+        assert!(offers_seed(&shared, &disk, Options::tiny(1)).unwrap());
+    }
 }
