@@ -87,6 +87,18 @@ fn a_local_session_stays_out_of_the_log_and_on_its_member() {
 }
 
 #[test]
+fn a_resume_whose_client_has_given_up_takes_a_local_session_from_nobody() {
+    let ensemble = Ensemble::new(2, "localSessionsEnabled=true").started();
+    let mut live = ensemble[0].connect();
+    ensemble[0].resume_and_hang_up_while_frozen(live.hello.clone(), [ping()]);
+    eventually("the close", || {
+        let session = format!("session {:#x} at", live.hello.session);
+        ensemble[0].log().lines().any(|line| line.contains(&session) && line.contains("disconnected"))
+    });
+    live.ok(create("/still-mine", ""));
+}
+
+#[test]
 fn a_local_session_becomes_global_with_its_first_ephemeral() {
     let ensemble =
         Ensemble::new(2, "localSessionsEnabled=true\nlocalSessionsUpgradingEnabled=true").started();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::request::*;
 use crate::support::server::standalone;
-use crate::support::wire::{CHANGED, DELETED, Hello, Wire};
+use crate::support::wire::{CHANGED, DELETED, Hello};
 use crate::support::{eventually, throughout};
 
 #[test]
@@ -114,11 +114,22 @@ fn sessions_survive_a_kill_and_those_not_resumed_expire() {
 fn a_resume_whose_client_has_given_up_takes_the_session_from_nobody() {
     let server = standalone("");
     let mut live = server.connect();
-    server.freeze();
-    Wire::dial(&server.address()).send_hello(live.hello.clone());
-    server.thaw();
-    server.await_log("disconnected: the client hung up");
-    // A later handshake is ordered behind the stale one.
-    server.connect();
-    live.ok(create("/still-mine", ""));
+    let watches = restore_data_watches(0, &vec!["/watched".into(); 3000]);
+    for (round, behind) in [vec![], vec![digest_auth("ann:secret"), watches]].into_iter().enumerate() {
+        server.resume_and_hang_up_while_frozen(live.hello.clone(), behind);
+        eventually("the close", || server.log().matches("disconnected: the client hung up").count() > round);
+        // A later handshake is ordered behind the stale one.
+        server.connect().ok(close_session());
+        live.ok(set("/", "still mine"));
+    }
+}
+
+#[test]
+fn a_client_may_resume_close_its_session_and_hang_up_without_waiting() {
+    let server = standalone("");
+    let (mut owner, mut other) = (server.greet(Hello::lasting(10_000)).unwrap(), server.connect());
+    owner.ok(ephemeral("/lock"));
+    server.resume_and_hang_up_while_frozen(owner.hello.clone(), [digest_auth("ann:secret"), close_session()]);
+    eventually("the session to end", || !other.has("/lock"));
+    assert_eq!(server.metric("stale_sessions_expired"), 0);
 }

@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::process::{Port, Process};
+use super::request::Record;
 use super::wire::{Hello, Wire};
 use super::{eventually, rookery, wait_for};
 
@@ -193,6 +194,16 @@ impl Server {
 
     pub fn thaw(&self) {
         self.process().signal(Signal::CONT);
+    }
+
+    /// The server finds the handshake, the requests behind it and the hang-up all at once.
+    pub fn resume_and_hang_up_while_frozen(&self, hello: Hello, behind: impl IntoIterator<Item = Record>) {
+        self.freeze();
+        let mut wire = Wire::dial(&self.address());
+        wire.send_hello(hello);
+        wire.send(behind);
+        drop(wire);
+        self.thaw();
     }
 
     /// Holds it to its promise: after SIGTERM it exits with 0, within five seconds.

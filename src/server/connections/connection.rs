@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BytesMut};
 use log::info;
 
 use super::admission::InFlight;
@@ -16,6 +16,7 @@ use super::survey::{Latest, warn_of_slowness};
 use crate::net::framing::{BadLength, Framer};
 use crate::net::outgoing::Outgoing;
 use crate::net::sasl::ServerExchange;
+use crate::protocol::{OpCode, Reader, RequestHeader};
 use crate::server::admin::{self, ToAdmin};
 use crate::server::auth::Identities;
 use crate::server::metrics::{Answered, Traffic};
@@ -24,6 +25,8 @@ use crate::server::socket::{Interest, Socket, flush_some, read_some};
 
 /// A handshake is 45 bytes.
 const HANDSHAKE_BYTES_MAX: usize = 4 << 10;
+/// Past this much input behind a resume, a hang-up is not seen until the resume is answered.
+const READ_AHEAD_BYTES_MAX: usize = 1 << 20;
 /// One turn writes at most about this much to one socket.
 const WRITE_BYTES_PER_TURN: usize = 1 << 20;
 
@@ -31,7 +34,7 @@ const WRITE_BYTES_PER_TURN: usize = 1 << 20;
 pub enum Phase {
     /// Nothing has been decoded yet.
     New,
-    /// The handshake awaits its answer. Requests behind it wait unread.
+    /// The handshake awaits its answer. Requests behind it wait.
     Opening {
         is_new_session: bool,
     },
@@ -65,7 +68,7 @@ pub struct Connection<S> {
     pub interest: Interest,
     framer: Framer,
     /// Read from the socket, but not admitted yet.
-    held_back: Bytes,
+    held_back: BytesMut,
 }
 
 impl<S: Socket> Connection<S> {
@@ -96,7 +99,7 @@ impl<S: Socket> Connection<S> {
             socket,
             interest: Interest::READ,
             framer: Framer::default(),
-            held_back: Bytes::new(),
+            held_back: BytesMut::new(),
         }
     }
 
@@ -118,7 +121,12 @@ impl<S: Socket> Connection<S> {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.outgoing.len() + self.framer.held_bytes()
+        let read_ahead = if self.is_resuming() { self.held_back.len() } else { 0 };
+        self.outgoing.len() + self.framer.held_bytes() + read_ahead
+    }
+
+    pub fn is_resuming(&self) -> bool {
+        self.phase == Phase::Opening { is_new_session: false }
     }
 
     pub fn needs_attention(&self) -> bool {
@@ -142,6 +150,8 @@ impl<S: Socket> Connection<S> {
         }
         if self.may_submit(intake) {
             self.take_input(intake, buffer, now)
+        } else if self.is_resuming() {
+            self.read_ahead(intake)
         } else {
             // Not when the limit was reached but only now, which spares most connections the system call.
             self.set_interest(Interest { read: false, ..self.interest })
@@ -224,6 +234,14 @@ impl<S: Socket> Connection<S> {
             }
             return Ok(());
         }
+        let input = self.read(intake, buffer)?;
+        let left = self.take_frames(intake, input, now)?;
+        self.held_back.extend_from_slice(left);
+        Ok(())
+    }
+
+    #[inline]
+    fn read<'a>(&mut self, intake: &mut Intake, buffer: &'a mut [u8]) -> Result<&'a [u8], CloseReason> {
         let input = read_some(&mut self.socket, buffer).map_err(|error| match error.kind() {
             std::io::ErrorKind::ConnectionReset => CloseReason::ClientHungUp,
             _ => {
@@ -233,15 +251,23 @@ impl<S: Socket> Connection<S> {
         })?;
         let input = input.ok_or(CloseReason::ClientHungUp)?;
         intake.meter.bytes_received += input.len() as u64;
-        let was_new = self.phase == Phase::New;
-        let left = self.take_frames(intake, input, now)?;
-        if !left.is_empty() {
-            self.held_back = Bytes::copy_from_slice(left);
-        } else if was_new && self.phase == (Phase::Opening { is_new_session: false }) {
-            // After a stall its client may have hung up and resumed elsewhere, and must not be robbed of that.
-            return self.take_input(intake, buffer, now).inspect_err(|_| self.client.flow.abandon());
+        Ok(input)
+    }
+
+    /// Looks for a hang-up behind a resume. Its client may have resumed elsewhere, and must not be robbed of that.
+    #[inline(never)]
+    pub(super) fn read_ahead(&mut self, intake: &mut Intake) -> Result<(), CloseReason> {
+        let mut buffer = [0; 16 << 10];
+        while self.held_back.len() < READ_AHEAD_BYTES_MAX {
+            match self.read(intake, &mut buffer) {
+                Ok([]) => return Ok(()),
+                Ok(input) => self.held_back.extend_from_slice(input),
+                // A client that ends its session has no later connection, and need not await the answer.
+                Err(_) if closes_session(&self.held_back) => break,
+                Err(reason) => return Err(reason),
+            }
         }
-        Ok(())
+        self.set_interest(Interest { read: false, ..self.interest })
     }
 
     /// Gives what is left of `input` once the connection is over its limits.
@@ -258,7 +284,10 @@ impl<S: Socket> Connection<S> {
             let is_first = self.phase == Phase::New;
             let bytes_max = if is_first { HANDSHAKE_BYTES_MAX } else { intake.shared.config.max_frame_bytes };
             match self.framer.next(&mut input, bytes_max) {
-                Ok(Some(frame)) if is_first => self.handshake(intake, &frame, now)?,
+                Ok(Some(frame)) if is_first => {
+                    self.held_back = mem::take(&mut input).into();
+                    self.handshake(intake, &frame, now)?;
+                }
                 Ok(Some(frame)) => self.request(intake, &frame, now)?,
                 Ok(None) => break,
                 Err(BadLength(word)) if is_first && admin::is_word(word) => {
@@ -280,4 +309,12 @@ impl<S: Socket> Connection<S> {
         self.interest = interest;
         self.socket.set_interest(self.id.slot(), interest).or(Err(CloseReason::SocketFailed))
     }
+}
+
+fn closes_session(mut frames: &[u8]) -> bool {
+    let mut framer = Framer::default();
+    std::iter::from_fn(|| framer.next(&mut frames, READ_AHEAD_BYTES_MAX).ok()?).any(|frame| {
+        RequestHeader::decode(&mut Reader::new(&frame))
+            .is_ok_and(|it| it.opcode == OpCode::CloseSession as i32)
+    })
 }

@@ -52,9 +52,6 @@ impl<S: Socket> Connection<S> {
         if is_local && request.last_zxid_seen > shared.zxid.load(SeqCst) {
             return Err(CloseReason::ClientAhead);
         }
-        if is_local {
-            shared.local_sessions.lock().attach(session, password, self.id, now);
-        }
 
         let asked = Duration::from_millis(request.timeout_ms.max(0) as u64);
         let timeout_ms =
@@ -62,6 +59,12 @@ impl<S: Socket> Connection<S> {
         let client = Arc::make_mut(&mut self.client);
         (client.session, client.timeout_ms, client.is_local) = (session, timeout_ms, is_local);
         self.phase = Phase::Opening { is_new_session };
+        if !is_new_session {
+            self.read_ahead(intake)?;
+        }
+        if is_local {
+            shared.local_sessions.lock().attach(session, password, self.id, now);
+        }
         self.liveness.start_session(now);
         let greeting =
             ConnectReply { timeout_ms, session, password, read_only: request.read_only.map(|_| read_only) };

@@ -15,6 +15,8 @@ mod local_sessions;
 pub mod poll_loop;
 mod ports;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::mem;
@@ -222,6 +224,10 @@ impl<S: Socket> Connections<S> {
         // A client that hangs up on hearing that it is to be closed is not the cause.
         let reason = if let Phase::Closing(first) = connection.phase { first } else { reason };
         connection.client.flow.closed.store(true, SeqCst);
+        if connection.is_resuming() {
+            // Its client may resume elsewhere before this one reaches the leader.
+            connection.client.flow.abandon();
+        }
         self.intake.release(&mut connection);
         if connection.session().is_some() {
             // Final must not meet a later connection in this slot, or this one's reads, out of order.
