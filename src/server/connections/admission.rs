@@ -25,6 +25,13 @@ impl Load {
     }
 }
 
+/// What a closed connection left unanswered. It follows those requests through Throttle and Prep, and comes
+/// back to its loop once they are applied or dropped.
+pub struct Leftover {
+    pub poll_loop: usize,
+    load: Load,
+}
+
 /// One poll loop's share of the limits.
 #[derive(Default)]
 pub struct Budget {
@@ -32,6 +39,8 @@ pub struct Budget {
     in_flight: Load,
     /// The part of `in_flight` that waits for its own clients to read, and so must not hold others back.
     stuck: Load,
+    /// Of closed connections. It is no part of `in_flight`, but takes up the same room.
+    left_over: Load,
     /// Bytes of large requests that have been answered, until the loop hands them back.
     pub large_bytes_released: usize,
 }
@@ -50,9 +59,24 @@ impl Budget {
     #[inline]
     pub fn has_room_for(&self, connection: &InFlight) -> bool {
         connection.is_empty()
-            || (self.in_flight.count - self.stuck.count < self.limit.count
-                && self.in_flight.bytes - self.stuck.bytes < self.limit.bytes
+            || (self.in_flight.count - self.stuck.count + self.left_over.count < self.limit.count
+                && self.in_flight.bytes - self.stuck.bytes + self.left_over.bytes < self.limit.bytes
                 && connection.load.bytes < CONNECTION_BYTES_MAX)
+    }
+
+    /// Each new connection may submit a request, so only refusing them bounds what closed ones leave. Twice the
+    /// limit, so that one busy client that goes away keeps nobody out.
+    pub fn has_room_for_handshake(&self) -> bool {
+        self.left_over.count < 2 * self.limit.count && self.left_over.bytes < 2 * self.limit.bytes
+    }
+
+    pub fn keep_leftover(&mut self, connection: &InFlight, poll_loop: usize) -> Leftover {
+        self.left_over.add(connection.load);
+        Leftover { poll_loop, load: connection.load }
+    }
+
+    pub fn release_leftover(&mut self, leftover: Leftover) {
+        self.left_over.subtract(leftover.load);
     }
 }
 

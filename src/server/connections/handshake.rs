@@ -37,6 +37,10 @@ impl<S: Socket> Connection<S> {
         if !intake.takes_sessions() || (read_only && !suits_read_only) {
             return Err(CloseReason::NotServing);
         }
+        if !read_only && !intake.budget.has_room_for_handshake() {
+            shared.metrics.connection_rejected.add(1);
+            return Err(CloseReason::Backlogged);
+        }
         let (kind, op) = match (is_new_session, is_local) {
             (true, false) => (Handshake::Global, Op::OpenSession),
             (true, true) => (Handshake::Local, Op::GreetLocal),

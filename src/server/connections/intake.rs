@@ -78,8 +78,14 @@ impl Intake {
         self.meter.publish(&self.shared.metrics, poll_loop, self.budget.outstanding(), now);
     }
 
-    /// Gives back what a closed connection held.
-    pub fn release<S: Socket>(&mut self, connection: &mut Connection<S>) {
+    /// Gives back what a closed connection held, but for the room that its requests still take.
+    pub fn release<S: Socket>(&mut self, connection: &mut Connection<S>, now: Instant) {
+        // Read-only mode takes no writes, and Prep would keep the leftover until there is a leader.
+        if !connection.in_flight.is_empty() && !self.service.is_read_only() {
+            let leftover = self.budget.keep_leftover(&connection.in_flight, connection.id.poll_loop());
+            self.send(now);
+            self.shared.send(ToThrottle::Leftover(leftover));
+        }
         connection.in_flight.complete(u32::MAX, &mut self.budget, |_, _, _| {});
         let client = &connection.client;
         if client.is_local {

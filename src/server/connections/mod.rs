@@ -28,8 +28,8 @@ use std::time::Instant;
 use log::{debug, info};
 use slab::Slab;
 
+pub use admission::Leftover;
 pub use gate::Gate;
-
 pub use local_sessions::LocalSessions;
 pub use ports::ClientPort;
 pub use survey::ConnectionFacts;
@@ -53,6 +53,7 @@ pub enum ToLoop {
     Confirmed {
         round: u64,
     },
+    Leftover(Leftover),
     Service(Service),
     Survey(SliceWanted<ConnectionFacts>),
     ResetStatistics,
@@ -127,6 +128,7 @@ impl<S: Socket> Connections<S> {
             ToLoop::Close(id, reason) if self.get(id).is_some() => self.close(id.slot(), reason, now),
             ToLoop::Close(..) => {}
             ToLoop::Confirmed { round } => self.confirm(round),
+            ToLoop::Leftover(leftover) => self.intake.budget.release_leftover(leftover),
             ToLoop::Survey(wanted) => self.survey(wanted),
             ToLoop::ResetStatistics => self.reset_statistics(),
             ToLoop::Service(service) => self.change_service(service, now),
@@ -228,7 +230,7 @@ impl<S: Socket> Connections<S> {
             // Its client may resume elsewhere before this one reaches the leader.
             connection.client.flow.abandon();
         }
-        self.intake.release(&mut connection);
+        self.intake.release(&mut connection, now);
         if connection.session().is_some() {
             // Final must not meet a later connection in this slot, or this one's reads, out of order.
             self.intake.send(now);

@@ -9,9 +9,12 @@ use crossbeam_channel::Receiver;
 
 use super::*;
 use crate::protocol::{ConnectRequest, OpCode, Put};
+use crate::server::pipeline::ToPrep;
+use crate::server::pipeline::prep::Prep;
+use crate::server::pipeline::throttle::Throttle;
 use crate::server::shared::Mode;
 use crate::server::socket::Interest;
-use crate::server::stage::Mail;
+use crate::server::stage::{Mail, Now, Stage};
 
 #[derive(Default)]
 struct Sent {
@@ -96,6 +99,35 @@ impl Rig {
         self.turn();
     }
 
+    /// Unlike a hang-up, this is reported even if the socket is not being read.
+    fn reset(&mut self) {
+        self.hang_up();
+        self.connections.handle_ready(0, true, false, self.now);
+    }
+
+    /// Answers the handshake.
+    fn greet(&mut self) {
+        let mut replies = Replies::default();
+        replies.assign(self.connections.slab[0].id, 0, 1, 0);
+        self.connections.handle(ToLoop::Replies(replies), self.now);
+        self.turn();
+    }
+
+    /// Passes the mail on until there is none. Nothing is applied.
+    fn deliver(&mut self, throttle: &mut Throttle, prep: &mut Prep) {
+        let now = Now { instant: self.now, wall_ms: 0 };
+        loop {
+            throttle.end_turn(now).and_then(|()| prep.end_turn(now)).unwrap();
+            match self.mail.try_recv() {
+                Ok(Mail::Throttle(input)) => throttle.handle(input, now).unwrap(),
+                Ok(Mail::Prep(input)) => prep.handle(input, now).unwrap(),
+                Ok(Mail::Loop(_, input)) => self.connections.handle(input, self.now),
+                Ok(_) => {}
+                Err(_) => return,
+            }
+        }
+    }
+
     fn turn(&mut self) {
         let is_readable = self.connections.slab.get(0).is_some_and(|connection| connection.interest.read);
         self.connections.handle_ready(0, is_readable, false, self.now);
@@ -121,4 +153,45 @@ fn about_1_mib_is_read_behind_a_resume() {
     (0..20).for_each(|_| rig.request(OpCode::SetWatches, 100_000));
     let connection = &rig.connections.slab[0];
     assert!(!connection.interest.read && connection.buffered_bytes() >> 16 == 16);
+}
+
+#[test]
+fn closed_connections_leave_at_most_twice_the_limit_until_it_is_applied() {
+    let by_count = ("globalOutstandingLimit", "5");
+    let throttled = ("request_throttle_max_requests", "100");
+    // With 32 loops, each has 2 MiB.
+    let by_bytes = ("nio.numSelectorThreads", "32");
+    for (settings, body_bytes, expected) in
+        [(&[by_count][..], 1, 10), (&[by_count, throttled], 1, 10), (&[by_bytes], 120_000, 35)]
+    {
+        let mut rig = Rig::new(settings);
+        let shared = rig.connections.intake.shared.clone();
+        let (mut throttle, mut prep) = (Throttle::new(shared.clone()), Prep::new(shared.clone()));
+        let mut writes_and_hangs_up = |rig: &mut Rig| {
+            rig.deliver(&mut throttle, &mut prep);
+            rig.connect(0);
+            let is_admitted = !rig.connections.slab.is_empty();
+            if is_admitted {
+                rig.greet();
+                rig.request(OpCode::SetData, body_bytes);
+                rig.deliver(&mut throttle, &mut prep);
+                rig.reset();
+            }
+            is_admitted
+        };
+        assert_eq!((0..50).filter(|_| writes_and_hangs_up(&mut rig)).count(), expected);
+        // The first connection's handshake, and then its write.
+        shared.applied_sequence.store(1, SeqCst);
+        assert!(!writes_and_hangs_up(&mut rig));
+        shared.applied_sequence.store(2, SeqCst);
+        assert!(writes_and_hangs_up(&mut rig) && !writes_and_hangs_up(&mut rig));
+
+        rig.connections.handle(ToLoop::Service(Service::Serving(Mode::ReadOnly)), rig.now);
+        assert!(writes_and_hangs_up(&mut rig));
+
+        rig.connections.handle(ToLoop::Service(Service::Serving(Mode::Follower)), rig.now);
+        assert!(!writes_and_hangs_up(&mut rig));
+        shared.send(ToPrep::AbandonBacklog);
+        assert!(writes_and_hangs_up(&mut rig));
+    }
 }

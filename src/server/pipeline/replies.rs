@@ -44,6 +44,8 @@ pub enum CloseReason {
     TooManyConnections,
     #[error("the connection throttle has no token")]
     ConnectionThrottled,
+    #[error("too many requests of closed connections still wait")]
+    Backlogged,
     #[error("largeRequestMaxBytes is reached")]
     LargeRequestBudget,
     #[error("a stale request of its was dropped")]

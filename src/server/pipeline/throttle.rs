@@ -11,14 +11,19 @@ use std::time::{Duration, Instant};
 use super::{Client, CloseReason, ConnectionId, Flow, Op, Pending, Requests, ToFinal, ToPrep};
 use crate::protocol::ErrorCode;
 use crate::server::config::RequestThrottle;
+use crate::server::connections::Leftover;
 use crate::server::shared::Shared;
 use crate::server::stage::{Now, Stage};
 
 pub enum ToThrottle {
     /// Writes alone, or every request while a limit is set.
-    Requests { requests: Requests, arrived: Instant },
+    Requests {
+        requests: Requests,
+        arrived: Instant,
+    },
     /// Final has answered some requests since the throttle stalled.
     Room,
+    Leftover(Leftover),
 }
 
 struct Queued {
@@ -26,6 +31,8 @@ struct Queued {
     arrived: Instant,
     /// How many have left already.
     passed: usize,
+    /// They came after these requests, and leave after them.
+    leftovers: Vec<Leftover>,
 }
 
 pub struct Throttle {
@@ -44,11 +51,13 @@ impl Stage for Throttle {
     type Input = ToThrottle;
 
     fn handle(&mut self, input: ToThrottle, _: Now) -> anyhow::Result<()> {
-        let ToThrottle::Requests { requests, arrived } = input else { return Ok(()) };
-        if self.queue.is_empty() && !self.shared.limits().throttles() && !requests.has(|op| !op.is_write()) {
-            self.shared.send(ToPrep::Writes(requests));
-        } else {
-            self.queue.push_back(Queued { requests, arrived, passed: 0 });
+        match input {
+            ToThrottle::Requests { requests, arrived } => self.take(requests, arrived),
+            ToThrottle::Room => {}
+            ToThrottle::Leftover(leftover) => match self.queue.back_mut() {
+                Some(last) => last.leftovers.push(leftover),
+                None => self.shared.send(ToPrep::Leftover(leftover)),
+            },
         }
         Ok(())
     }
@@ -62,6 +71,7 @@ impl Stage for Throttle {
         self.shared.throttle_stalled.store(true, SeqCst);
         let in_process = self.in_process();
         let mut room = limits.max_requests.map_or(usize::MAX, |max| max.saturating_sub(in_process));
+        let mut leftovers = Vec::new();
         while let Some(mut queued) = self.queue.pop_front() {
             let waited = now.instant.saturating_duration_since(queued.arrived);
             for (client, request) in queued.requests.iter().skip(queued.passed) {
@@ -75,12 +85,14 @@ impl Stage for Throttle {
                 self.shared.metrics.request_throttle_wait_count.add(1);
                 break;
             }
+            leftovers.append(&mut queued.leftovers);
         }
         self.shared.throttle_stalled.store(!self.queue.is_empty(), SeqCst);
         self.recheck =
             (!self.queue.is_empty()).then(|| now.instant + limits.stall_time.max(Duration::from_millis(1)));
         self.shared.send_requests(self.reads.take(), ToFinal::Reads);
         self.shared.send_requests(self.writes.take(), ToPrep::Writes);
+        leftovers.into_iter().for_each(|leftover| self.shared.send(ToPrep::Leftover(leftover)));
         Ok(())
     }
 
@@ -98,6 +110,14 @@ impl Throttle {
             recheck: None,
             reads: Requests::default(),
             writes: Requests::default(),
+        }
+    }
+
+    fn take(&mut self, requests: Requests, arrived: Instant) {
+        if self.queue.is_empty() && !self.shared.limits().throttles() && !requests.has(|op| !op.is_write()) {
+            self.shared.send(ToPrep::Writes(requests));
+        } else {
+            self.queue.push_back(Queued { requests, arrived, passed: 0, leftovers: Vec::new() });
         }
     }
 

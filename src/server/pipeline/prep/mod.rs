@@ -11,20 +11,23 @@ mod reaper;
 mod reconfig;
 mod sessions;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::{Requests, ToSync};
 use crate::server::config::Membership;
+use crate::server::connections::{Leftover, ToLoop};
 use crate::server::ensemble::{Forward, Leadership, MemberId, PeerMessage, Round};
 use crate::server::shared::Shared;
-use crate::server::stage::{Now, Stage};
+use crate::server::stage::{Mail, Now, Stage};
 use backlog::Backlog;
 use leader::Leader;
 
 pub enum ToPrep {
     Writes(Requests),
+    Leftover(Leftover),
     /// Another member's writes.
     Forwarded(MemberId, Forward),
     /// These sessions are alive, and a quorum is asked to confirm the round.
@@ -53,6 +56,10 @@ pub struct Prep {
     leadership: Leadership,
     applied_term: u64,
     backlog: Backlog,
+    /// Each with the sequence number of the last batch that came before it.
+    leftovers: VecDeque<(u64, Leftover)>,
+    /// The batches up to this one were emptied, and a snapshot may have hidden that they were applied.
+    abandoned: u64,
     leader: Option<Leader>,
     /// From members that applied the term's first entry before this one did. They will not send them again.
     early: Vec<(MemberId, Forward)>,
@@ -69,6 +76,9 @@ impl Stage for Prep {
                 let first_new = self.backlog.next_sequence();
                 self.backlog.push(writes);
                 self.submit_from(first_new, now);
+            }
+            ToPrep::Leftover(leftover) => {
+                self.leftovers.push_back((self.backlog.next_sequence() - 1, leftover))
             }
             ToPrep::Forwarded(member, forward)
                 if forward.term > self.applied_term.min(self.leadership.term) =>
@@ -89,7 +99,10 @@ impl Stage for Prep {
             }
             ToPrep::Linked(member) if Some(member) == self.leadership.leader => self.resubmit(now),
             ToPrep::Linked(_) => {}
-            ToPrep::AbandonBacklog => self.backlog.abandon(),
+            ToPrep::AbandonBacklog => {
+                self.backlog.abandon();
+                self.abandoned = self.backlog.next_sequence() - 1;
+            }
             ToPrep::Vetted { term, has_quorum } => self.as_leader(term, |it| it.vetted(has_quorum, now)),
             ToPrep::Adopt { term, members } => self.as_leader(term, |it| it.adopt(members, now)),
         }
@@ -118,6 +131,8 @@ impl Prep {
             leadership: Leadership::default(),
             applied_term: 0,
             backlog: Backlog::default(),
+            leftovers: VecDeque::new(),
+            abandoned: 0,
             leader: None,
             early: Vec::new(),
             trim_at: None,
@@ -151,7 +166,12 @@ impl Prep {
     }
 
     fn trim_backlog(&mut self) {
-        self.backlog.trim(self.shared.applied_sequence.load(SeqCst));
+        let applied = self.shared.applied_sequence.load(SeqCst);
+        self.backlog.trim(applied);
+        let gone = applied.max(self.abandoned);
+        while let Some((_, leftover)) = self.leftovers.pop_front_if(|(sequence, _)| *sequence <= gone) {
+            self.shared.send(Mail::Loop(leftover.poll_loop, ToLoop::Leftover(leftover)));
+        }
     }
 
     /// Safe at any time: the leader takes each batch once, by its sequence number.
