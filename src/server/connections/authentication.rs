@@ -2,7 +2,7 @@
 //!
 //! Invariant: later requests carry the new identities, and earlier ones keep theirs.
 
-use std::mem;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,6 +15,9 @@ use crate::server::auth::Scheme;
 use crate::server::pipeline::{CloseReason, ConnectionId, Op};
 use crate::server::socket::Socket;
 use crate::server::warn::warn_limited;
+
+/// Enough to keep the thread busy between two turns of a loop.
+const STEPS_AWAY_MAX: usize = 32;
 
 /// A client's token, with the exchange that it belongs to.
 pub struct SaslStep {
@@ -34,13 +37,31 @@ impl SaslStep {
     }
 }
 
+/// Steps that may block. They wait here, where a close can drop them, so each open connection has at most one.
+#[derive(Default)]
+pub struct SlowSteps {
+    waiting: VecDeque<SaslStep>,
+    /// Handed out, and not back yet.
+    away: usize,
+}
+
+impl SlowSteps {
+    pub fn forget(&mut self, connection: ConnectionId) {
+        self.waiting.retain(|step| step.connection != connection);
+    }
+}
+
 impl<S: Socket> Connections<S> {
     /// The steps to take off the loop and give to [`Self::finish_sasl_step`]. Their connections wait unread.
     pub fn slow_sasl_steps(&mut self) -> Vec<SaslStep> {
-        mem::take(&mut self.intake.slow_sasl_steps)
+        let SlowSteps { waiting, away } = &mut self.intake.slow_sasl_steps;
+        let count = waiting.len().min(STEPS_AWAY_MAX - *away);
+        *away += count;
+        waiting.drain(..count).collect()
     }
 
     pub fn finish_sasl_step(&mut self, taken: TakenSaslStep, now: Instant) {
+        self.intake.slow_sasl_steps.away -= 1;
         let id = taken.0.connection;
         let is_waiting = |it: &&mut Connection<S>| it.id == id && it.phase == Phase::Authenticating;
         let Some(connection) = self.slab.get_mut(id.slot()).filter(is_waiting) else { return };
@@ -108,7 +129,7 @@ impl<S: Socket> Connection<S> {
         let step = SaslStep { connection: self.id, xid, exchange, token: token.into() };
         if login.may_block() {
             self.phase = Phase::Authenticating;
-            intake.slow_sasl_steps.push(step);
+            intake.slow_sasl_steps.waiting.push_back(step);
             Ok(())
         } else {
             self.answer_sasl(intake, step.take(), now)
@@ -173,4 +194,38 @@ fn sasl_reply(token: Option<&[u8]>) -> Vec<u8> {
     let mut reply = Vec::new();
     reply.put_nullable_bytes(token);
     reply
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, io};
+
+    use super::*;
+    use crate::server::auth::Identities;
+    use crate::server::shared::Shared;
+
+    #[test]
+    fn closed_connections_leave_at_most_32_slow_steps() {
+        let jaas = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&jaas, r#"Server { a.DigestLoginModule required user_ann="secret"; };"#).unwrap();
+        let (shared, _) =
+            Shared::for_test(&[("java.security.auth.login.config", jaas.path().to_str().unwrap())]);
+        let (login, now) = (shared.config.security.sasl.clone().unwrap(), shared.started);
+        let (mut connections, peer) =
+            (Connections::new(Arc::new(shared), 0, Box::new(|| 1)), ([127, 0, 0, 1], 1).into());
+        let mut away = Vec::new();
+        for xid in 0..100 {
+            connections.adopt(io::empty(), peer, Identities::new(peer.ip()), now);
+            let connection = connections.slab[0].id;
+            let step = SaslStep { connection, xid, exchange: login.start().into(), token: Vec::new() };
+            connections.intake.slow_sasl_steps.waiting.push_back(step);
+            away.extend(connections.slow_sasl_steps());
+            if xid < 99 {
+                connections.close(0, CloseReason::Silent, now);
+            }
+        }
+        assert_eq!(away.len(), 32);
+        away.into_iter().for_each(|step| connections.finish_sasl_step(step.take(), now));
+        assert_eq!(Vec::from_iter(connections.slow_sasl_steps().iter().map(|step| step.xid)), [99]);
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::admission::Budget;
-use super::authentication::SaslStep;
+use super::authentication::SlowSteps;
 use super::connection::{Connection, Phase};
 use crate::protocol::{ErrorCode, OpCode, Reader, Request, RequestHeader};
 use crate::server::metrics::LoopMeter;
@@ -29,7 +29,7 @@ pub struct Intake {
     pub meter: LoopMeter,
     /// Sessions whose last activity had not been reported when their connection closed.
     pub departed: Vec<i64>,
-    pub slow_sasl_steps: Vec<SaslStep>,
+    pub slow_sasl_steps: SlowSteps,
     for_final: Requests,
     for_throttle: Requests,
 }
@@ -45,7 +45,7 @@ impl Intake {
             entropy,
             meter: LoopMeter::default(),
             departed: Vec::new(),
-            slow_sasl_steps: Vec::new(),
+            slow_sasl_steps: SlowSteps::default(),
             for_final: Requests::default(),
             for_throttle: Requests::default(),
         };
@@ -87,6 +87,7 @@ impl Intake {
             self.shared.send(ToThrottle::Leftover(leftover));
         }
         connection.in_flight.complete(u32::MAX, &mut self.budget, |_, _, _| {});
+        self.slow_sasl_steps.forget(connection.id);
         let client = &connection.client;
         if client.is_local {
             let deadline = connection.liveness.last_heard() + client.timeout();
