@@ -86,6 +86,18 @@ fn the_tools_follow_a_server_that_writes_and_takes_snapshots() {
 }
 
 #[test]
+fn check_and_tree_word_one_of_a_kind_and_a_young_server_rightly() {
+    let server = Server::started();
+    let client = server.client();
+    create(&client, "/a", "x");
+    let (report, _) = server.shell("rookery data check zoo.cfg");
+    for words in ["with 1 snapshot:", "and 1 session\n", "that of the empty tree"] {
+        assert!(report.contains(words), "{report}");
+    }
+    assert!(server.shell("rookery data tree zoo.cfg /a").0.contains("(1 byte)"));
+}
+
+#[test]
 fn check_names_damage_and_each_refused_setting() {
     let mut server = Server::started();
     let client = server.client();

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use getopts::Options;
 use serde_json::json;
 
+use super::console::counted;
 use super::export::has_ttl_nodes;
 use super::source::Invocation;
 use super::timeline::{Findings, State};
@@ -41,18 +42,18 @@ fn check(args: &[String]) -> Outcome {
                 (tree.node_count(), tree.ephemeral_count(), tree.sessions().len());
             let (zxid, snapshots) = (format!("{:#x}", tree.zxid()), findings.snapshots);
             let digest_zxid = findings.verified_zxid.map(|zxid| format!("{zxid:#x}"));
+            let files = counted(snapshots, "snapshot");
+            run.console.text(format_args!("{author}'s files, with {files}: epoch {epoch}, zxid {zxid}"))?;
             run.console.text(format_args!(
-                "{author}'s files, with {snapshots} snapshots: epoch {epoch}, zxid {zxid}"
+                "{}, {ephemerals} of them ephemeral, and {}",
+                counted(nodes, "node"),
+                counted(sessions, "session")
             ))?;
-            run.console.text(format_args!(
-                "{nodes} nodes, {ephemerals} of them ephemeral, and {sessions} sessions"
-            ))?;
-            match &digest_zxid {
-                Some(zxid) => {
-                    run.console.text(format_args!("The digest of the tree matches at zxid {zxid}"))?
-                }
-                None => run.console.text("No digest of the tree was compared")?,
-            }
+            run.console.text(match findings.verified_zxid {
+                None => "No digest of the tree was compared".into(),
+                Some(0) => "The only digest to compare is that of the empty tree, and it matches".into(),
+                Some(zxid) => format!("The digest of the tree matches at zxid {zxid:#x}"),
+            })?;
             report = json!({
                 "files": author, "snapshots": snapshots, "epoch": epoch, "zxid": zxid, "nodes": nodes,
                 "ephemerals": ephemerals, "sessions": sessions, "digestZxid": digest_zxid,

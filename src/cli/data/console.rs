@@ -96,3 +96,8 @@ impl Drop for Console {
         self.spinner.finish_and_clear();
     }
 }
+
+/// `1 node`, but `2 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::console::counted;
 use super::log::{kind_name, with_kind};
 use super::source::{Invocation, moment_flags};
 use crate::cli::shell::commands::dump::{is_within, relative};
@@ -48,7 +49,7 @@ fn tree(args: &[String]) -> Outcome {
         if !dump {
             let kind =
                 if kind == NodeKind::Persistent { String::new() } else { format!(", {}", kind_name(kind)) };
-            run.console.result(format_args!("{path}  ({bytes} bytes{kind})"), || {
+            run.console.result(format_args!("{path}  ({}{kind})", counted(bytes, "byte")), || {
                 let mut json = described(&path);
                 json["stat"] = stat_json(&tree.stat(node));
                 json
