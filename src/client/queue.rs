@@ -151,8 +151,14 @@ pub struct Collected {
 
 impl Queue {
     pub fn new(poller: Arc<Poller>, requests_max: usize, request_bytes_max: usize) -> Self {
-        let (contents, room, has_work) = Default::default();
-        Self { contents, room, has_work, poller, requests_max, request_bytes_max }
+        Self {
+            contents: Mutex::default(),
+            room: Condvar::new(),
+            has_work: AtomicBool::new(false),
+            poller,
+            requests_max,
+            request_bytes_max,
+        }
     }
 
     /// Queues a request, or hands its packet back with the reason.

@@ -136,7 +136,8 @@ impl<T: Transport> SendThread<T> {
         };
         log::info!("{cause}");
         self.transport.close();
-        (self.framer, self.outgoing) = Default::default();
+        self.framer = Framer::default();
+        self.outgoing = Outgoing::default();
         self.shared.status.get().last_failure = Some(cause);
         if self.serving.take().is_some() {
             // Collected first, so that a request made on hearing of the loss is not failed by it.

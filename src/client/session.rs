@@ -63,16 +63,15 @@ pub struct Session {
 
 impl Session {
     pub fn new(shared: Arc<Shared>, credentials: Vec<Credentials>) -> Self {
-        let (pending_queue, watches, stray_watches, events) = Default::default();
         Self {
             shared,
-            pending_queue,
-            watches,
-            stray_watches,
+            pending_queue: VecDeque::new(),
+            watches: Watches::default(),
+            stray_watches: Vec::new(),
             credentials,
             last_zxid: 0,
             next_timeout: None,
-            events,
+            events: Batch::default(),
         }
     }
 
