@@ -1,5 +1,5 @@
 //! The send thread's steps from a name to a connection that may carry requests: the lookup, the handshake,
-//! SASL and credentials. Each step waits for its answer, while the thread goes on attending to callers.
+//! SASL, credentials and watches. Each step waits for its answer, while the thread still attends to callers.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use super::read_only::Search;
 use super::send_thread::SendThread;
 use super::session::Break;
 use super::transport::Transport;
-use super::{Error, SessionKey, State};
+use super::{Error, ErrorCode, SessionKey, State};
 use crate::net::sasl::{ClientLogin, ClientStep, SaslError};
 use crate::protocol::{ConnectReply, ConnectRequest, Put, Reader, ReplyHeader, Request, xid};
 
@@ -42,12 +42,36 @@ impl<T: Transport> SendThread<T> {
         for credentials in self.session.credentials.clone() {
             self.request(&credentials.request(), xid::AUTH)?;
         }
+        // Only now, so that a session that can no longer log in expires instead of waiting for ever.
+        self.heard(Instant::now());
+        // Until this is done, a guard's node may be gone unheard, and a reply could overtake a missed event.
+        for frame in self.session.begin_restoring() {
+            self.restore_watches(&frame)?;
+        }
         if !self.hosts.all().contains(host) {
             return Err(Break::Lost("no longer in the list of servers".into()));
         }
-        // Only now, so that a session that can no longer log in expires instead of waiting for ever.
-        self.heard(Instant::now());
         Ok(state)
+    }
+
+    /// Sends one request that restores watches, and again for as long as it is throttled.
+    fn restore_watches(&mut self, frame: &[u8]) -> Result<(), Break> {
+        let deadline = Instant::now() + self.timeout * 2 / 3;
+        loop {
+            self.outgoing.tail().extend_from_slice(frame);
+            let answer = self.wait_for(deadline, "the watches were not restored in time", |thread| {
+                let now = Instant::now();
+                thread.check_connection(now)?;
+                thread.transport.send(&mut thread.outgoing)?;
+                thread.look(now)?;
+                Ok(thread.session.restored.take())
+            })?;
+            match answer {
+                Ok(()) => return Ok(()),
+                Err(Error::Refused(ErrorCode::Throttled)) if Instant::now() < deadline => {}
+                Err(error) => return Err(Break::Lost(format!("the watches were not restored: {error}"))),
+            }
+        }
     }
 
     fn log_in(&mut self, login: &ClientLogin, host: &Host, address: SocketAddr) -> Result<(), Break> {

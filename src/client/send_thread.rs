@@ -139,6 +139,7 @@ impl<T: Transport> SendThread<T> {
         self.framer = Framer::default();
         self.outgoing = Outgoing::default();
         self.shared.status.get().last_failure = Some(cause);
+        self.session.end_restoring();
         if self.serving.take().is_some() {
             // Collected first, so that a request made on hearing of the loss is not failed by it.
             self.shared.queue.abandon(&mut self.session.pending_queue);
@@ -163,16 +164,13 @@ impl<T: Transport> SendThread<T> {
     fn serve(&mut self, host: &Host, address: SocketAddr, state: State) -> Result<(), Break> {
         log::info!("session {:#x} is connected to {host}", self.key.id);
         (self.serving, self.last_address) = (Some(host.clone()), Some(address));
-        self.session.restore_watches(self.outgoing.tail());
         self.session.set_state(state, |status| status.server = Some(address));
+        self.session.end_restoring();
         let _search = (state == State::ReadOnly).then(|| self.search_for_quorum());
         let mut last_sent = Instant::now();
         loop {
             let now = self.attend()?;
-            // Before reading: what lay in the socket while the process was paused proves nothing about now.
-            if now >= self.given_up() {
-                return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
-            }
+            self.check_connection(now)?;
             self.session.release_stray_watches(self.outgoing.tail());
             if now >= last_sent + self.timeout / 3 {
                 Request::Ping.encode(xid::PING, self.outgoing.tail());
@@ -188,8 +186,19 @@ impl<T: Transport> SendThread<T> {
         }
     }
 
+    /// Comes before reading: what lay in the socket while the process was paused proves nothing about now.
+    pub fn check_connection(&self, now: Instant) -> Result<(), Break> {
+        if self.overrun {
+            return Err(Break::Lost("watchers have fallen too far behind".into()));
+        }
+        if now >= self.given_up() {
+            return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
+        }
+        Ok(())
+    }
+
     /// Handles what has arrived, and says whether there is reason for another turn.
-    fn look(&mut self, now: Instant) -> Result<Option<()>, Break> {
+    pub fn look(&mut self, now: Instant) -> Result<Option<()>, Break> {
         let count = self.transport.receive(&mut self.read_buffer)?;
         if count == 0 {
             // Callbacks often make requests. Letting them finish puts those in one write.
@@ -215,13 +224,13 @@ impl<T: Transport> SendThread<T> {
         self.session.time_out(now);
         self.session.deliver_events();
         let events_max = self.options.events_max.saturating_add(self.options.requests_max);
-        self.overrun = collected.undelivered > if self.overrun { events_max / 2 } else { events_max };
+        let behind = collected.undelivered + self.session.held_events();
+        self.overrun = behind > if self.overrun { events_max / 2 } else { events_max };
         self.commands.extend(collected.commands);
         while let Some(command) = self.commands.pop_front() {
             self.obey(command)?;
         }
         match self.serving {
-            Some(_) if self.overrun => Err(Break::Lost("watchers have fallen too far behind".into())),
             Some(_) => Ok(now),
             None if collected.closing => Err(Break::Ended(Error::Closed)),
             None if now < self.expiry() => {

@@ -58,6 +58,10 @@ pub struct Session {
     pub last_zxid: i64,
     /// No request times out before this.
     pub next_timeout: Option<Instant>,
+    /// The answer to the latest request that restores watches.
+    pub restored: Option<Result<(), Error>>,
+    /// Watch events that came during the restoration, and wait for listeners to hear of the connection.
+    held_events: Option<Vec<Event>>,
     events: Batch,
 }
 
@@ -71,6 +75,8 @@ impl Session {
             credentials,
             last_zxid: 0,
             next_timeout: None,
+            restored: None,
+            held_events: None,
             events: Batch::default(),
         }
     }
@@ -85,7 +91,8 @@ impl Session {
         match header.xid {
             xid::NOTIFICATION => self.notify(&Notification::decode(&mut reader)?, header.zxid),
             // Neither moves `last_zxid`: later requests that restore watches may still have events to bring.
-            xid::PING | xid::SET_WATCHES => {}
+            xid::PING => {}
+            xid::SET_WATCHES => self.restored = Some(body.map(drop)),
             _ => {
                 let mut packet =
                     self.take_packet(header).ok_or(Break::Lost("a reply is out of order".into()))?;
@@ -139,6 +146,8 @@ impl Session {
             let event = WatchEvent { kind: notification.kind, path, zxid: (zxid > 0).then_some(zxid) };
             if watcher.runs_on_send_thread {
                 watcher.tell(event);
+            } else if let Some(held) = &mut self.held_events {
+                held.push(Event::Watch(watcher, event));
             } else {
                 self.events.push(Event::Watch(watcher, event));
             }
@@ -168,16 +177,32 @@ impl Session {
             self.pending_queue.iter().filter_map(|packet| Some(packet.watch()?.0)).collect();
         for path in self.stray_watches.drain(..) {
             if !self.watches.contains(&path) && !coming.contains(&*path) {
-                // This xid's replies are ignored.
+                // Once the watches are restored, this xid's replies are ignored.
                 Request::RemoveWatches { path: path.into(), kind: WatcherType::Any }
                     .encode(xid::SET_WATCHES, out);
             }
         }
     }
 
-    pub fn restore_watches(&self, out: &mut Vec<u8>) {
-        for watches in self.watches.restore(self.last_zxid) {
-            Request::SetWatches(Box::new(watches)).encode(xid::SET_WATCHES, out);
+    /// Gives the frames that set every watch again, and holds watch events back until `end_restoring`.
+    pub fn begin_restoring(&mut self) -> Vec<Vec<u8>> {
+        self.restored = None;
+        self.held_events = Some(Vec::new());
+        let encode = |watches| {
+            let mut frame = Vec::new();
+            Request::SetWatches(Box::new(watches)).encode(xid::SET_WATCHES, &mut frame);
+            frame
+        };
+        self.watches.restore(self.last_zxid).into_iter().map(encode).collect()
+    }
+
+    pub fn held_events(&self) -> usize {
+        self.held_events.as_ref().map_or(0, Vec::len)
+    }
+
+    pub fn end_restoring(&mut self) {
+        for event in self.held_events.take().into_iter().flatten() {
+            self.events.push(event);
         }
     }
 

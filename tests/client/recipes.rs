@@ -8,9 +8,9 @@ use std::time::Duration;
 use rookery::client::recipes::{
     Barrier, CacheEvent, Counter, DoubleBarrier, Election, Guard, Hold, Lock, ReadWriteLock, TreeCache,
 };
-use rookery::client::{Acl, Client, CreateOptions, Error, ErrorCode, Op, Permissions, State};
+use rookery::client::{Acl, Client, CreateOptions, Error, ErrorCode, Op, Permissions, State, Watcher};
 
-use crate::support::proxy::{CREATE, DELETE, GET_DATA, MULTI, Trap};
+use crate::support::proxy::{CREATE, DELETE, GET_DATA, MULTI, SET_WATCHES, Trap};
 use crate::support::{
     PATIENCE, SHORT_SESSION, Sandbox, children, create, eventually, next, on_send_thread, options, settle,
     take,
@@ -109,6 +109,30 @@ fn a_holder_hears_of_doubt_and_of_loss() {
     let heard = changes(&mut expired);
     sandbox.expire(&client, &proxy);
     assert_eq!(take(&heard), [Hold::InDoubt, Hold::Lost]);
+}
+
+#[test]
+fn a_holder_stays_in_doubt_until_the_server_has_confirmed_its_node() {
+    for (fate, spared) in [(Hold::Lost, 0), (Hold::Lost, 1), (Hold::Held, 0), (Hold::Held, 1)] {
+        let sandbox = Sandbox::new();
+        let (client, proxy) = sandbox.proxied(options());
+        // Enough for three requests, so that the guard's watch may be in any of them.
+        let watcher = Watcher::new(|_| ());
+        (0..150).for_each(|index| drop(client.exists(&format!("/{index:02000}")).watch(&watcher).send()));
+        let mut guard = Lock::new(&client, "/lock").acquire().unwrap();
+        let heard = changes(&mut guard);
+        proxy.refuse();
+        assert_eq!(next(&heard), Hold::InDoubt);
+        if fate == Hold::Lost {
+            sandbox.client().delete(&guard.path(), None).wait().unwrap();
+        }
+        proxy.throttle(SET_WATCHES, spared);
+        proxy.open();
+        eventually("a throttled request", || proxy.has_throttled());
+        assert_ne!(guard.hold(), Hold::Held);
+        proxy.stop_throttling();
+        assert_eq!((next(&heard), guard.hold()), (fate, fate));
+    }
 }
 
 #[test]

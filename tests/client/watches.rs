@@ -1,11 +1,12 @@
 //! Which watcher hears of what, also across a lost connection.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
 use rookery::client::EventType::{self, NodeChildrenChanged, NodeCreated, NodeDataChanged, NodeDeleted};
 use rookery::client::{Client, ErrorCode, State, WatchEvent, WatchMode, Watcher, WatcherType};
 
-use crate::support::{PATIENCE, Sandbox, create, eventually, options, settle};
+use crate::support::proxy::SET_WATCHES;
+use crate::support::{PATIENCE, Sandbox, create, eventually, next, options, settle, take};
 
 #[track_caller]
 fn assert_heard(client: &Client, events: &Receiver<WatchEvent>, expected: &[(EventType, &str)]) {
@@ -145,6 +146,26 @@ fn more_watches_than_fit_one_request_are_restored() {
     let checks: Vec<_> =
         paths.iter().map(|path| client.check_watches(path, WatcherType::Data).send()).collect();
     assert!(checks.into_iter().all(|check| check.wait() == Ok(true)));
+}
+
+#[test]
+fn throttled_watches_are_restored_and_a_missed_event_keeps_its_place() {
+    let sandbox = Sandbox::new();
+    let (client, proxy) = sandbox.proxied(options());
+    let (states, seen) = mpsc::channel();
+    let (events, replies) = (states.clone(), states.clone());
+    client.get("/").watch(&Watcher::new(move |_| events.send("event".into()).unwrap())).wait().unwrap();
+    let _subscription = client.on_state(move |state| _ = states.send(format!("{state:?}")));
+    assert_eq!(next(&seen), "Connected");
+    proxy.refuse();
+    assert_eq!(next(&seen), "Disconnected");
+    sandbox.client().set("/", "new", None).wait().unwrap();
+    client.get("/").then(move |node| replies.send(String::from_utf8(node.unwrap().0).unwrap()).unwrap());
+    proxy.throttle(SET_WATCHES, 0);
+    proxy.open();
+    eventually("a throttled request", || proxy.has_throttled());
+    proxy.stop_throttling();
+    assert_eq!(take(&seen), ["Connected", "event", "new"]);
 }
 
 #[test]

@@ -41,6 +41,7 @@ struct Fate {
 
 impl Fate {
     fn hold(&self, state: State) -> Hold {
+        // `Connected` comes after the watch is restored, and so after the news of a missed deletion.
         match state {
             _ if state.is_final() || self.deleted.load(Ordering::SeqCst) => Hold::Lost,
             State::Connected => Hold::Held,

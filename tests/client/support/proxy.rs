@@ -1,16 +1,20 @@
-//! A proxy that drops, refuses or swallows a client's frames.
+//! A proxy that drops, refuses, throttles or swallows a client's frames.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
+use rookery::client::ErrorCode;
+
 pub const DELETE: i32 = 2;
+const EXISTS: i32 = 3;
 pub const GET_DATA: i32 = 4;
 pub const SET_DATA: i32 = 5;
 pub const PING: i32 = 11;
 pub const MULTI: i32 = 14;
 pub const CREATE: i32 = 15;
+pub const SET_WATCHES: i32 = 101;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mode {
@@ -36,6 +40,11 @@ struct Rules {
     trap: Option<Trap>,
     /// The xid and opcode of each request that was passed on.
     requests: Vec<(i32, i32)>,
+    /// The opcode to throttle, once this many requests with it have reached the server.
+    throttle: Option<(i32, usize)>,
+    /// The xids of throttled requests that await their replies.
+    to_refuse: Vec<i32>,
+    throttled: usize,
     sockets: Vec<TcpStream>,
     stopped: bool,
 }
@@ -45,8 +54,30 @@ impl Rules {
         self.sockets.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
-    fn lets_pass(&mut self, frame: &[u8], is_request: bool) -> bool {
-        let field = |at: usize| i32::from_be_bytes(frame[at..at + 4].try_into().unwrap());
+    fn count(&self, opcode: i32) -> usize {
+        self.requests.iter().filter(|request| request.1 == opcode).count()
+    }
+
+    /// The server gets a harmless read in a throttled request's place, so that the refusal comes in its turn.
+    fn throttle(&mut self, frame: &mut Vec<u8>, is_request: bool) {
+        let xid = field(frame, 4);
+        if is_request {
+            let opcode = field(frame, 8);
+            if self.throttle.is_some_and(|(which, spared)| which == opcode && self.count(opcode) >= spared) {
+                *frame = [14, xid, EXISTS, 1].map(i32::to_be_bytes).concat();
+                frame.extend(b"/\0");
+                self.to_refuse.push(xid);
+            }
+        } else if let Some(place) = self.to_refuse.iter().position(|&other| other == xid) {
+            self.to_refuse.remove(place);
+            *frame = [16, xid, 0, 0, ErrorCode::Throttled as i32].map(i32::to_be_bytes).concat();
+            self.throttled += 1;
+        }
+    }
+
+    fn lets_pass(&mut self, frame: &mut Vec<u8>, is_request: bool) -> bool {
+        self.throttle(frame, is_request);
+        let field = |at| field(frame, at);
         let trapped = match self.trap {
             Some(Trap::Request(opcode)) => is_request && field(8) == opcode,
             Some(Trap::Reply(opcode)) => {
@@ -61,6 +92,10 @@ impl Rules {
         }
         !trapped
     }
+}
+
+fn field(frame: &[u8], at: usize) -> i32 {
+    i32::from_be_bytes(frame[at..at + 4].try_into().unwrap())
 }
 
 #[derive(Default)]
@@ -130,7 +165,20 @@ impl Proxy {
 
     /// How many requests with this opcode have reached the server.
     pub fn count(&self, opcode: i32) -> usize {
-        self.board.rules.lock().unwrap().requests.iter().filter(|request| request.1 == opcode).count()
+        self.board.rules.lock().unwrap().count(opcode)
+    }
+
+    /// Lets `spared` more requests with this opcode through, and answers the rest with `Throttled`.
+    pub fn throttle(&self, opcode: i32, spared: usize) {
+        self.change(|rules| rules.throttle = Some((opcode, rules.count(opcode) + spared)));
+    }
+
+    pub fn has_throttled(&self) -> bool {
+        self.board.rules.lock().unwrap().throttled > 0
+    }
+
+    pub fn stop_throttling(&self) {
+        self.change(|rules| rules.throttle = None);
     }
 
     fn change(&self, change: impl FnOnce(&mut Rules)) {
@@ -171,7 +219,7 @@ fn relay(board: &Switchboard, mut from: &TcpStream, mut to: &TcpStream, is_reque
             .wait_while(board.rules.lock().unwrap(), |rules| rules.mode == Mode::Silent)
             .unwrap();
         let is_handshake = index == 0;
-        if read? < 8 || !(is_handshake || rules.lets_pass(&frame, is_request)) {
+        if read? < 8 || !(is_handshake || rules.lets_pass(&mut frame, is_request)) {
             break;
         }
         drop(rules);
