@@ -10,7 +10,7 @@ use rookery::client::recipes::{
 };
 use rookery::client::{Acl, Client, CreateOptions, Error, ErrorCode, Op, Permissions, State, Watcher};
 
-use crate::support::proxy::{CREATE, DELETE, GET_DATA, MULTI, SET_WATCHES, Trap};
+use crate::support::proxy::{ADD_WATCH, CREATE, DELETE, GET_DATA, MULTI, SET_WATCHES, Trap};
 use crate::support::{
     PATIENCE, SHORT_SESSION, Sandbox, children, create, eventually, next, on_send_thread, options, settle,
     take,
@@ -350,6 +350,20 @@ fn a_cache_loads_a_wide_tree_without_what_it_may_not_read() {
     settle(&client);
     client.close().wait().unwrap();
     eventually("the cache to know", || cache.wait_synced(AT_ONCE) == Err(Error::Closed));
+}
+
+#[test]
+fn a_cache_rides_out_throttling() {
+    for opcode in [ADD_WATCH, GET_DATA] {
+        let (client, proxy) = Sandbox::new().proxied(options());
+        proxy.throttle(opcode, 0);
+        let cache = TreeCache::start(&client, "/", |_| ()).unwrap();
+        eventually("a throttled request", || proxy.has_throttled());
+        proxy.stop_throttling();
+        assert_eq!(cache.wait_synced(PATIENCE), Ok(()));
+        create(&client, "/a");
+        eventually("the new node", || cache.get("/a").is_some());
+    }
 }
 
 #[test]

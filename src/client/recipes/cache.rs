@@ -175,15 +175,22 @@ impl Mirror {
         let walk = contents.walk;
         drop(contents);
         if state.is_connected() {
-            let (mirror, watched) = (self.clone(), watcher.clone());
-            let watch = self.client.add_watch(&self.root, WatchMode::PersistentRecursive, watcher);
-            watch.timeout(Duration::MAX).then(move |added| {
-                if lock(&mirror.contents).stopped {
-                    let _ = mirror.client.remove_watcher(&mirror.root, &watched);
-                }
-                mirror.advance(walk, 0, added.map(|()| Vec::new()));
-            });
+            self.watch_and_walk(walk, watcher);
         }
+    }
+
+    fn watch_and_walk(self: &Arc<Self>, walk: u64, watcher: &Watcher) {
+        let (mirror, watched) = (self.clone(), watcher.clone());
+        let watch = self.client.add_watch(&self.root, WatchMode::PersistentRecursive, watcher);
+        watch.timeout(Duration::MAX).then(move |added| {
+            if lock(&mirror.contents).stopped {
+                let _ = mirror.client.remove_watcher(&mirror.root, &watched);
+            } else if added == Err(ErrorCode::Throttled.into()) {
+                mirror.watch_and_walk(walk, &watched);
+            } else {
+                mirror.advance(walk, 0, added.map(|()| Vec::new()));
+            }
+        });
     }
 
     fn handle_event(self: &Arc<Self>, event: WatchEvent) {

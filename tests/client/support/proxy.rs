@@ -15,6 +15,7 @@ pub const PING: i32 = 11;
 pub const MULTI: i32 = 14;
 pub const CREATE: i32 = 15;
 pub const SET_WATCHES: i32 = 101;
+pub const ADD_WATCH: i32 = 106;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mode {
