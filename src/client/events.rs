@@ -1,7 +1,7 @@
 //! The event thread, which runs callbacks, watchers and state listeners in order. It starts with the first
 //! event, and ends once the session has and nothing is left.
 //!
-//! Knows nothing about: the connection. Nothing that the send thread does waits for it.
+//! Knows nothing about: the connection. The send thread never blocks on it.
 
 use std::cell::Cell;
 use std::mem;
@@ -143,7 +143,7 @@ impl Shared {
         if batch.events.is_empty() {
             return;
         }
-        self.queue.events_queued(batch.events.len());
+        self.queue.events_queued(batch.events.len(), batch.bodies.len());
         let mut inbox = lock(&self.events.inbox);
         let full = mem::replace(batch, mem::take(&mut inbox.spare));
         inbox.waiting_events.push(full);
@@ -166,9 +166,9 @@ impl Shared {
         let (mut batches, mut spare) = (Vec::new(), Batch::default());
         while self.events.take(&mut batches, mem::take(&mut spare)) {
             for mut batch in batches.drain(..) {
-                let count = batch.events.len();
+                let (count, bytes) = (batch.events.len(), batch.bodies.len());
                 batch.run(&self.chroot);
-                self.queue.events_delivered(count);
+                self.queue.events_delivered(count, bytes);
                 spare = batch;
             }
         }

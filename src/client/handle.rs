@@ -49,7 +49,7 @@ impl Client {
         let (hosts, chroot) = hosts::parse(connect_string)?;
         let poller = Arc::new(Poller::new().map_err(failed)?);
         let shared = Arc::new(Shared {
-            queue: Queue::new(poller.clone(), options.requests_max, options.request_bytes_max),
+            queue: Queue::new(poller.clone(), &options),
             events: Events::default(),
             status: StatusCell::default(),
             chroot: Chroot::new(chroot)?,

@@ -45,6 +45,7 @@ pub struct Options {
     pub(super) requests_max: usize,
     pub(super) request_bytes_max: usize,
     pub(super) events_max: usize,
+    pub(super) callback_bytes_max: usize,
     pub(super) resolve: Resolve,
 }
 
@@ -75,6 +76,7 @@ impl Default for Options {
             requests_max: 1 << 16,
             request_bytes_max: DEFAULT_FRAME_BYTES_MAX,
             events_max: 1 << 20,
+            callback_bytes_max: 1 << 30,
             resolve: Host::resolve,
         }
     }
@@ -144,6 +146,15 @@ impl Options {
     /// disconnects, and fails requests with `ConnectionLoss`, until half of them are done.
     pub fn events_max(self, count: usize) -> Self {
         Self { events_max: count, ..self }
+    }
+
+    /// How many bytes of replies may wait for slow callbacks: 1 GiB by default, and at least 32 MiB.
+    ///
+    /// At a sixteenth of that the client stops reading until the callbacks have done half, which counts as
+    /// silence from the server. It reads on for a call that has no callback, since a callback may be waiting
+    /// for it. Past the whole limit it disconnects, as for [`events_max`](Self::events_max).
+    pub fn callback_bytes_max(self, bytes: usize) -> Self {
+        Self { callback_bytes_max: bytes.max(32 << 20), ..self }
     }
 
     /// Connects to one of the servers in `host:port,host:port/chroot`, and blocks until there is a session.

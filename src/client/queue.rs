@@ -19,7 +19,7 @@ use super::reply::Body;
 use super::send_thread;
 use super::sync::{lock, wait_while};
 use super::watches::WatchKind;
-use super::{Error, Result, Watcher, WatcherType};
+use super::{Error, Options, Result, Watcher, WatcherType};
 use crate::protocol::{Request, xid};
 
 /// Callers wait while this much is encoded and the socket has yet to take the batch before it.
@@ -121,6 +121,8 @@ pub struct Queue {
     poller: Arc<Poller>,
     requests_max: usize,
     request_bytes_max: usize,
+    /// With more than this waiting for callbacks, further replies are best left with the server.
+    backlog_bytes: usize,
 }
 
 #[derive(Default)]
@@ -134,6 +136,10 @@ struct Contents {
     in_flight: usize,
     /// Events that the event thread has yet to finish.
     undelivered: usize,
+    /// The size of the replies among them.
+    undelivered_bytes: usize,
+    /// From when that passes `backlog_bytes` until it is down to half.
+    backlogged: bool,
     callers_waiting: usize,
     send_thread_asleep: bool,
     /// Once set, every request fails with it.
@@ -145,19 +151,22 @@ pub struct Collected {
     pub commands: Vec<Command>,
     pub earliest_deadline: Option<Instant>,
     pub undelivered: usize,
+    pub undelivered_bytes: usize,
+    pub backlogged: bool,
     /// The last request has been made.
     pub closing: bool,
 }
 
 impl Queue {
-    pub fn new(poller: Arc<Poller>, requests_max: usize, request_bytes_max: usize) -> Self {
+    pub fn new(poller: Arc<Poller>, options: &Options) -> Self {
         Self {
             contents: Mutex::default(),
             room: Condvar::new(),
             has_work: AtomicBool::new(false),
             poller,
-            requests_max,
-            request_bytes_max,
+            requests_max: options.requests_max,
+            request_bytes_max: options.request_bytes_max,
+            backlog_bytes: options.callback_bytes_max / 16,
         }
     }
 
@@ -263,6 +272,8 @@ impl Queue {
             commands: mem::take(&mut contents.commands),
             earliest_deadline: contents.earliest_deadline.take(),
             undelivered: contents.undelivered,
+            undelivered_bytes: contents.undelivered_bytes,
+            backlogged: contents.backlogged,
             closing: contents.refusal.is_some(),
         };
         self.announce_room(contents);
@@ -293,14 +304,23 @@ impl Queue {
         self.announce_room(contents);
     }
 
-    pub fn events_queued(&self, count: usize) {
-        lock(&self.contents).undelivered += count;
+    pub fn events_queued(&self, count: usize, bytes: usize) {
+        let mut contents = lock(&self.contents);
+        contents.undelivered += count;
+        contents.undelivered_bytes += bytes;
+        contents.backlogged |= contents.undelivered_bytes > self.backlog_bytes;
     }
 
-    pub fn events_delivered(&self, count: usize) {
+    pub fn events_delivered(&self, count: usize, bytes: usize) {
         let mut contents = lock(&self.contents);
         contents.undelivered -= count;
+        contents.undelivered_bytes -= bytes;
+        let caught_up = contents.backlogged && contents.undelivered_bytes <= self.backlog_bytes / 2;
+        contents.backlogged &= !caught_up;
         self.announce_room(contents);
+        if caught_up {
+            self.wake();
+        }
     }
 }
 

@@ -58,7 +58,7 @@ fn takes_writes(host: &Host, address: SocketAddr, tls: Option<Tls>) -> io::Resul
         if filled == answer.len() {
             break;
         }
-        transport.wait(deadline)?;
+        transport.wait(deadline, true)?;
     }
     Ok(&answer == b"rw")
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::handle::Shared;
 use super::hosts::{Host, Hosts};
 use super::lookup::Lookups;
-use super::queue::{Command, earlier};
+use super::queue::{Collected, Command, earlier};
 use super::session::{Break, Session};
 use super::transport::Transport;
 use super::{Error, Options, SessionKey, State};
@@ -26,6 +26,8 @@ const READ_BYTES_MIN: usize = 8 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
 /// Servers put no limit on a reply, and a list of children can be far larger than any request.
 const REPLY_BYTES_MAX: usize = 1 << 30;
+/// More than a socket's receive buffer holds.
+const STALE_BYTES_MAX: usize = 32 << 20;
 
 thread_local! {
     static OWN_CLIENT: OnceCell<Weak<Shared>> = const { OnceCell::new() };
@@ -59,8 +61,13 @@ pub struct SendThread<T> {
     serving: Option<Host>,
     last_address: Option<SocketAddr>,
     commands: VecDeque<Command>,
-    /// Watchers are so far behind that no more events may be taken in.
+    /// Watchers or callbacks are so far behind that no more events may be taken in.
     overrun: bool,
+    /// Replies are left unread until callbacks catch up. Never while a caller waits for one, since a callback
+    /// may be that caller, or be waiting for it.
+    holding_off: bool,
+    /// How much of the next input may have lain unread, and so is no sign that the server is still there.
+    stale_bytes: usize,
 }
 
 impl<T: Transport> SendThread<T> {
@@ -80,6 +87,8 @@ impl<T: Transport> SendThread<T> {
             last_address: None,
             commands: VecDeque::new(),
             overrun: false,
+            holding_off: false,
+            stale_bytes: 0,
             shared,
             options,
             transport,
@@ -138,6 +147,7 @@ impl<T: Transport> SendThread<T> {
         self.transport.close();
         self.framer = Framer::default();
         self.outgoing = Outgoing::default();
+        self.stale_bytes = 0;
         self.shared.status.get().last_failure = Some(cause);
         self.session.end_restoring();
         if self.serving.take().is_some() {
@@ -179,7 +189,11 @@ impl<T: Transport> SendThread<T> {
             if self.transport.send(&mut self.outgoing)? > 0 {
                 last_sent = now;
             }
-            let busy = spin::briefly(|| self.look(now).transpose()).transpose()?.is_some();
+            if self.holding_off {
+                self.stale_bytes = STALE_BYTES_MAX;
+            }
+            let busy =
+                !self.holding_off && spin::briefly(|| self.look(now).transpose()).transpose()?.is_some();
             if !busy {
                 self.sleep(self.given_up().min(last_sent + self.timeout / 3))?;
             }
@@ -189,10 +203,11 @@ impl<T: Transport> SendThread<T> {
     /// Comes before reading: what lay in the socket while the process was paused proves nothing about now.
     pub fn check_connection(&self, now: Instant) -> Result<(), Break> {
         if self.overrun {
-            return Err(Break::Lost("watchers have fallen too far behind".into()));
+            return Err(Break::Lost("watchers or callbacks have fallen too far behind".into()));
         }
         if now >= self.given_up() {
-            return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
+            let cause = if self.holding_off { "held up by slow callbacks" } else { "silent" };
+            return Err(Break::Lost(format!("{cause} for {} ms", (now - self.last_heard).as_millis())));
         }
         Ok(())
     }
@@ -201,10 +216,14 @@ impl<T: Transport> SendThread<T> {
     pub fn look(&mut self, now: Instant) -> Result<Option<()>, Break> {
         let count = self.transport.receive(&mut self.read_buffer)?;
         if count == 0 {
+            self.stale_bytes = 0;
             // Callbacks often make requests. Letting them finish puts those in one write.
             return Ok((self.shared.queue.has_work() && !self.shared.events.is_busy()).then_some(()));
         }
-        self.heard(now);
+        self.stale_bytes = self.stale_bytes.saturating_sub(count);
+        if self.stale_bytes == 0 {
+            self.heard(now);
+        }
         let mut input = &self.read_buffer[..count];
         while let Some(frame) = self.framer.next(&mut input, REPLY_BYTES_MAX)? {
             self.session.handle_frame(&frame)?;
@@ -223,9 +242,9 @@ impl<T: Transport> SendThread<T> {
         self.session.next_timeout = earlier(self.session.next_timeout, collected.earliest_deadline);
         self.session.time_out(now);
         self.session.deliver_events();
-        let events_max = self.options.events_max.saturating_add(self.options.requests_max);
-        let behind = collected.undelivered + self.session.held_events();
-        self.overrun = behind > if self.overrun { events_max / 2 } else { events_max };
+        self.overrun = self.is_overrun(&collected);
+        self.holding_off =
+            collected.backlogged && self.serving.is_some() && self.session.awaits_only_callbacks();
         self.commands.extend(collected.commands);
         while let Some(command) = self.commands.pop_front() {
             self.obey(command)?;
@@ -248,6 +267,13 @@ impl<T: Transport> SendThread<T> {
                 Ok(now)
             }
         }
+    }
+
+    fn is_overrun(&self, collected: &Collected) -> bool {
+        let exceeds = |amount: usize, limit: usize| amount > if self.overrun { limit / 2 } else { limit };
+        let events_max = self.options.events_max.saturating_add(self.options.requests_max);
+        exceeds(collected.undelivered + self.session.held_events(), events_max)
+            || exceeds(collected.undelivered_bytes, self.options.callback_bytes_max)
     }
 
     fn obey(&mut self, command: Command) -> Result<(), Break> {
@@ -275,7 +301,7 @@ impl<T: Transport> SendThread<T> {
     pub fn sleep(&mut self, until: Instant) -> Result<(), Break> {
         let until = self.session.next_timeout.map_or(until, |due| due.min(until));
         if self.shared.queue.may_sleep(self.wants_frames()) {
-            self.transport.wait(until.min(self.expiry()))?;
+            self.transport.wait(until.min(self.expiry()), !self.holding_off)?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::{io, mem};
 use super::events::{Batch, Event};
 use super::handle::Shared;
 use super::options::Credentials;
-use super::queue::{Effect, Packet, earlier};
+use super::queue::{Completion, Effect, Packet, earlier};
 use super::state::Status;
 use super::watches::{WatchKind, Watches};
 use super::{Error, ErrorCode, State, WatchEvent, Watcher, WatcherType};
@@ -204,6 +204,12 @@ impl Session {
         for event in self.held_events.take().into_iter().flatten() {
             self.events.push(event);
         }
+    }
+
+    /// Whether replies are due, and none but the event thread will take them.
+    pub fn awaits_only_callbacks(&self) -> bool {
+        let has_waiter = |packet: &Packet| matches!(packet.completion, Some(Completion::Waiter(_)));
+        !self.pending_queue.is_empty() && !self.pending_queue.iter().rev().any(has_waiter)
     }
 
     /// Fails the requests that are overdue. They stay in the queue, for their replies may yet come.

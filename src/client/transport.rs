@@ -29,8 +29,8 @@ pub trait Transport: Send {
     /// Gives 0 if nothing has arrived. The end of the stream is an error.
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
 
-    /// Sleeps until there is input, room for what `send` left, or a wake-up; at the latest until `deadline`.
-    fn wait(&mut self, deadline: Instant) -> io::Result<()>;
+    /// Sleeps until there is wanted input, room for what `send` left, or a wake-up; at most until `deadline`.
+    fn wait(&mut self, deadline: Instant, wants_input: bool) -> io::Result<()>;
 }
 
 /// TCP, with or without TLS.
@@ -41,13 +41,13 @@ pub struct Tcp {
     stream: Option<Stream>,
     connecting: bool,
     has_unsent: bool,
-    polls_for_room: bool,
+    polls_for: Event,
 }
 
 impl Tcp {
     pub fn new(poller: Arc<Poller>, tls: Option<Tls>) -> Self {
-        let ready = Events::new();
-        Self { poller, ready, tls, stream: None, connecting: false, has_unsent: false, polls_for_room: false }
+        let (ready, polls_for) = (Events::new(), Event::none(0));
+        Self { poller, ready, tls, stream: None, connecting: false, has_unsent: false, polls_for }
     }
 
     /// The stream, once TCP's own handshake is over.
@@ -82,7 +82,7 @@ impl Transport for Tcp {
         };
         // SAFETY: `close` takes the socket out of the poller before dropping it, and `Drop` calls `close`.
         unsafe { self.poller.add_with_mode(stream.socket(), Event::readable(0), PollMode::Level)? };
-        (self.stream, self.connecting, self.polls_for_room) = (Some(stream), true, false);
+        (self.stream, self.connecting, self.polls_for) = (Some(stream), true, Event::readable(0));
         Ok(())
     }
 
@@ -110,19 +110,18 @@ impl Transport for Tcp {
         }
     }
 
-    fn wait(&mut self, deadline: Instant) -> io::Result<()> {
+    fn wait(&mut self, deadline: Instant, wants_input: bool) -> io::Result<()> {
         if let Some(stream) = &self.stream {
-            if stream.has_buffered_input() {
+            if !wants_input {
+                // A reset is reported unasked, again and again, and no read will find it.
+                stream.socket().take_error()?.map_or(Ok(()), Err)?;
+            } else if stream.has_buffered_input() {
                 return Ok(());
             }
-            let wants_room = self.has_unsent || stream.wants_write();
-            if wants_room != self.polls_for_room {
-                self.poller.modify_with_mode(
-                    stream.socket(),
-                    Event::new(0, true, wants_room),
-                    PollMode::Level,
-                )?;
-                self.polls_for_room = wants_room;
+            let wanted = Event::new(0, wants_input, self.has_unsent || stream.wants_write());
+            if wanted != self.polls_for {
+                self.poller.modify_with_mode(stream.socket(), wanted, PollMode::Level)?;
+                self.polls_for = wanted;
             }
         }
         self.ready.clear();

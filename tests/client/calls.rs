@@ -6,10 +6,11 @@ use std::task::{Context, Poll};
 use std::thread;
 use std::time::Duration;
 
-use rookery::client::{Client, CreateOptions, Error, State, WatchMode, Watcher};
+use rookery::client::{Client, CreateOptions, Error, Options, Result, State, WatchMode, Watcher};
 
+use crate::shared::throughout;
 use crate::support::{
-    Sandbox, create, eventually, next, on_send_thread, options, reporting, settle, take, waker,
+    SHORT_SESSION, Sandbox, create, eventually, next, on_send_thread, options, reporting, settle, take, waker,
 };
 
 /// The least that an executor can be.
@@ -148,6 +149,49 @@ fn a_watcher_that_has_fallen_behind_may_still_make_calls() {
     drop(release);
     assert_eq!(take(&states), [State::Connected, State::Disconnected, State::Connected]);
     client.close().wait().unwrap();
+}
+
+/// Reads a megabyte `count` times behind a callback that is stuck until the sender is dropped.
+/// The client holds off at 2 MiB, and disconnects at 32.
+fn large_reads(options: Options, count: usize) -> (Client, mpsc::Sender<()>, mpsc::Receiver<Result<()>>) {
+    let client = options.callback_bytes_max(32 << 20).connect(&Sandbox::new().hosts()).unwrap();
+    client.set("/", &vec![0; 1_000_000], None).wait().unwrap();
+    let ((release, stuck), (sender, results)) = (mpsc::channel(), mpsc::channel());
+    client.sync("/").then(move |_| _ = stuck.recv());
+    for _ in 0..count {
+        let sender = sender.clone();
+        client.get("/").then(move |node| sender.send(node.map(drop)).unwrap());
+    }
+    (client, release, results)
+}
+
+#[test]
+fn large_replies_wait_at_the_server_for_slow_callbacks() {
+    let (client, release, results) = large_reads(options(), 100);
+    throughout(Duration::from_millis(500), || assert_eq!(client.state(), State::Connected));
+    drop(release);
+    assert!(take::<_, 100>(&results).iter().all(Result::is_ok));
+}
+
+#[test]
+fn a_stuck_callback_costs_the_connection_and_not_the_memory() {
+    let (client, release, results) = large_reads(options().session_timeout(SHORT_SESSION), 100);
+    eventually("the client to give up", || client.last_failure().is_some());
+    drop(release);
+    let results: [_; 100] = take(&results);
+    assert!(results[5..].iter().all(|result| *result == Err(Error::ConnectionLoss)));
+    settle(&client);
+}
+
+#[test]
+fn a_call_gets_past_large_replies_up_to_the_limit() {
+    for (count, outcome) in [(20, Ok(())), (100, Err(Error::ConnectionLoss))] {
+        let (client, release, results) = large_reads(options(), count);
+        assert_eq!(client.sync("/").wait(), outcome);
+        drop(release);
+        assert!(results.iter().flatten().count() <= 36);
+        eventually("the client to serve again", || client.sync("/").wait().is_ok());
+    }
 }
 
 #[test]
