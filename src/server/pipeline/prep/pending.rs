@@ -148,7 +148,7 @@ impl Overlay {
         while let Some(undone) = self.entries.pop_if(|entry| entry.zxid == zxid) {
             let place = self.entries.len() as u32;
             let known = self.latest.find_entry(widen(undone.hash), |&(_, other)| other == place);
-            match (known.ok().expect("the last entry is its path's latest"), undone.earlier) {
+            match (known.expect("the last entry is its path's latest"), undone.earlier) {
                 (mut known, Some(earlier)) => known.get_mut().1 = earlier,
                 (known, None) => drop(known.remove()),
             }
