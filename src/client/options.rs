@@ -150,9 +150,9 @@ impl Options {
 
     /// How many bytes of replies may wait for slow callbacks: 1 GiB by default, and at least 32 MiB.
     ///
-    /// At a sixteenth of that the client stops reading until the callbacks have done half, which counts as
-    /// silence from the server. It reads on for a call that has no callback, since a callback may be waiting
-    /// for it. Past the whole limit it disconnects, as for [`events_max`](Self::events_max).
+    /// At a sixteenth of that the client stops reading until the callbacks have done half. It reads on as much as
+    /// keeps the connection, and for a call that has no callback, since a callback may be waiting for it. Past
+    /// the whole limit it disconnects, as for [`events_max`](Self::events_max).
     pub fn callback_bytes_max(self, bytes: usize) -> Self {
         Self { callback_bytes_max: bytes.max(32 << 20), ..self }
     }

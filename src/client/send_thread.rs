@@ -195,7 +195,8 @@ impl<T: Transport> SendThread<T> {
             let busy =
                 !self.holding_off && spin::briefly(|| self.look(now).transpose()).transpose()?.is_some();
             if !busy {
-                self.sleep(self.given_up().min(last_sent + self.timeout / 3))?;
+                let due = if self.holding_off { self.pause_ends() } else { self.given_up() };
+                self.sleep(due.min(last_sent + self.timeout / 3))?;
             }
         }
     }
@@ -206,8 +207,7 @@ impl<T: Transport> SendThread<T> {
             return Err(Break::Lost("watchers or callbacks have fallen too far behind".into()));
         }
         if now >= self.given_up() {
-            let cause = if self.holding_off { "held up by slow callbacks" } else { "silent" };
-            return Err(Break::Lost(format!("{cause} for {} ms", (now - self.last_heard).as_millis())));
+            return Err(Break::Lost(format!("silent for {} ms", (now - self.last_heard).as_millis())));
         }
         Ok(())
     }
@@ -243,8 +243,10 @@ impl<T: Transport> SendThread<T> {
         self.session.time_out(now);
         self.session.deliver_events();
         self.overrun = self.is_overrun(&collected);
-        self.holding_off =
-            collected.backlogged && self.serving.is_some() && self.session.awaits_only_callbacks();
+        self.holding_off = collected.backlogged
+            && now < self.pause_ends()
+            && self.serving.is_some()
+            && self.session.awaits_only_callbacks();
         self.commands.extend(collected.commands);
         while let Some(command) = self.commands.pop_front() {
             self.obey(command)?;
@@ -267,6 +269,11 @@ impl<T: Transport> SendThread<T> {
                 Ok(now)
             }
         }
+    }
+
+    /// Holding off counts as silence, and must not cost the connection.
+    fn pause_ends(&self) -> Instant {
+        self.last_heard + self.timeout / 3
     }
 
     fn is_overrun(&self, collected: &Collected) -> bool {

@@ -152,9 +152,8 @@ fn a_watcher_that_has_fallen_behind_may_still_make_calls() {
 }
 
 /// Reads a megabyte `count` times behind a callback that is stuck until the sender is dropped.
-/// The client holds off at 2 MiB, and disconnects at 32.
 fn large_reads(options: Options, count: usize) -> (Client, mpsc::Sender<()>, mpsc::Receiver<Result<()>>) {
-    let client = options.callback_bytes_max(32 << 20).connect(&Sandbox::new().hosts()).unwrap();
+    let client = options.connect(&Sandbox::new().hosts()).unwrap();
     client.set("/", &vec![0; 1_000_000], None).wait().unwrap();
     let ((release, stuck), (sender, results)) = (mpsc::channel(), mpsc::channel());
     client.sync("/").then(move |_| _ = stuck.recv());
@@ -167,26 +166,24 @@ fn large_reads(options: Options, count: usize) -> (Client, mpsc::Sender<()>, mps
 
 #[test]
 fn large_replies_wait_at_the_server_for_slow_callbacks() {
-    let (client, release, results) = large_reads(options(), 100);
+    let (client, release, results) = large_reads(options().callback_bytes_max(32 << 20), 100);
     throughout(Duration::from_millis(500), || assert_eq!(client.state(), State::Connected));
     drop(release);
     assert!(take::<_, 100>(&results).iter().all(Result::is_ok));
 }
 
 #[test]
-fn a_stuck_callback_costs_the_connection_and_not_the_memory() {
+fn a_stuck_callback_does_not_cost_the_connection_below_the_limit() {
     let (client, release, results) = large_reads(options().session_timeout(SHORT_SESSION), 100);
-    eventually("the client to give up", || client.last_failure().is_some());
+    throughout(SHORT_SESSION, || assert_eq!(client.state(), State::Connected));
     drop(release);
-    let results: [_; 100] = take(&results);
-    assert!(results[5..].iter().all(|result| *result == Err(Error::ConnectionLoss)));
-    settle(&client);
+    assert!(take::<_, 100>(&results).iter().all(Result::is_ok));
 }
 
 #[test]
 fn a_call_gets_past_large_replies_up_to_the_limit() {
     for (count, outcome) in [(20, Ok(())), (100, Err(Error::ConnectionLoss))] {
-        let (client, release, results) = large_reads(options(), count);
+        let (client, release, results) = large_reads(options().callback_bytes_max(32 << 20), count);
         assert_eq!(client.sync("/").wait(), outcome);
         drop(release);
         assert!(results.iter().flatten().count() <= 36);

@@ -105,7 +105,10 @@ impl Writer {
             return false;
         }
         self.collect_spare();
-        end >= segment_bytes || matches!(&self.supply, Supply::Ready(spare) if spare.bytes >= segment_bytes)
+        // A spare that was left empty for large frames stands in the way of a filled one, once they are small again.
+        let has_small_frames = self.usual_frame_bytes < LARGE_FRAME_BYTES / 8;
+        end >= segment_bytes
+            || matches!(&self.supply, Supply::Ready(spare) if spare.bytes >= segment_bytes || has_small_frames)
     }
 
     /// Starts the next segment, which says that the log is in `state`. Never waits for a `SpareJob`.

@@ -119,3 +119,20 @@ fn a_quiet_server_prepares_nothing_and_a_spare_outlasts_a_restart() {
     host.write(300, 100);
     assert_eq!(host.disk.used_bytes(), before);
 }
+
+#[test]
+fn small_frames_after_large_ones_soon_get_a_filled_segment() {
+    let mut host =
+        Host::formed(1, |options| *options = Options { segment_bytes: 4 << 20, ..Options::new(1) });
+    let mut write = |count, bytes| {
+        let before = host.disk.used_bytes();
+        for _ in 0..count {
+            host.write(1, bytes);
+            host.log().spare_job().map(|job| job.run()).transpose().unwrap();
+        }
+        host.disk.used_bytes() - before
+    };
+    assert!(write(25, 100_000) < 3 << 20, "large frames are worth no zeros");
+    write(300, 100);
+    assert_eq!(write(300, 100), 0);
+}
