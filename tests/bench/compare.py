@@ -45,6 +45,7 @@ WIDE: dict[str, Group] = {
     "throttler": loads.throttler,
     "data": tools.data,
     "import": starts.moving_in,
+    "ensemble": loads.ensemble,
     "catch-up": starts.catch_up,
 }
 GROUPS = HEADLINE | WIDE

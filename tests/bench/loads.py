@@ -135,6 +135,29 @@ def throttler(rig: Rig) -> None:
         server.kill()
 
 
+def ensemble(rig: Rig) -> None:
+    clusters = [rig.cluster(kind, size=3, heap="2g") for kind in KINDS]
+    hosts = Pair(*(",".join(server.address for server in each.servers) for each in clusters))
+    for cluster, addresses in zip(clusters, hosts, strict=True):
+        for server in cluster.servers:
+            server.spawn()
+        for server in cluster.servers:
+            server.await_serving()
+        rig.warm(cluster.leader(), 20, hosts=addresses)
+    cases = {
+        **_both_ways({"32x32": PIPELINED}),
+        "Mix, 32x32": PIPELINED,
+        "Writes, 64x1": "-mix set -connections 64 -depth 1",
+    }
+    table, leaders = Figures("Three members"), Pair(*(each.leader() for each in clusters))
+    for case, flags in cases.items():
+        loads = rig.compare(leaders, f"{rig.tree()} {flags}", rounds=3, hosts=hosts)
+        table.add(case, Pair(*(load.per_second for load in loads)), "/s")
+    for cluster in clusters:
+        for server in cluster.servers:
+            server.kill()
+
+
 def _snapshots(server: Server) -> set[str]:
     return {path.name for path in server.data.rglob("snapshot.*") if path.suffix != ".tmp"}
 

@@ -1,6 +1,7 @@
 """Runs `rookery bench` and other commands, and reads what processes cost. Linux only."""
 
 import json
+import os
 import re
 import select
 import socket
@@ -16,8 +17,8 @@ from servers import HOST, ROOKERY, Server
 
 SAMPLE_SECONDS = 0.05
 PROBE_SECONDS, PROBES_MAX = 0.05, 20
-# One reading: the Unix time, the server's CPU seconds and the load tool's.
-Sample = tuple[float, float, float]
+# One reading: the Unix time, the server's CPU seconds, the load tool's, and the server's in the kernel.
+Sample = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Load:
     p999_ms: float
     server_us: float
     tool_us: float
+    server_kernel_us: float
     unsent: float
 
 
@@ -40,6 +42,11 @@ def pid_of(server: Server) -> int:
 def cpu_seconds(pid: int) -> float:
     """User and system time of all threads, by the clock that clock_getcpuclockid(3) names."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def kernel_seconds(pid: int) -> float:
+    system_ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[12]
+    return int(system_ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def peak_mb(server: Server) -> float:
@@ -66,10 +73,11 @@ def run_load(server: Server, flags: str, warmup: float, seconds: float, hosts: s
     """Any failed or wrong reply is an error. CPU counts only while the tool was measuring."""
     command = bench_command(hosts or server.address, flags, warmup, seconds)
     samples: list[Sample] = []
+    pid = pid_of(server)
     with subprocess.Popen(command, stdout=subprocess.PIPE) as tool:
         while tool.poll() is None:
             with suppress(OSError):  # The tool has just ended.
-                samples.append((time.time(), cpu_seconds(pid_of(server)), cpu_seconds(tool.pid)))
+                samples.append((time.time(), cpu_seconds(pid), cpu_seconds(tool.pid), kernel_seconds(pid)))
             time.sleep(SAMPLE_SECONDS)
         output = tool.communicate()[0]
     if tool.returncode != 0:
@@ -81,10 +89,8 @@ def run_load(server: Server, flags: str, warmup: float, seconds: float, hosts: s
         used = _at(samples, began + report["seconds"], column) - _at(samples, began, column)
         return used * 1e6 / max(int(total["requests"]), 1)
 
-    latency = total["latency_ms"]
-    return Load(
-        total["per_second"], latency["p99"], latency["p99.9"], cost_us(1), cost_us(2), report["unsent"]
-    )
+    p99, p999 = total["latency_ms"]["p99"], total["latency_ms"]["p99.9"]
+    return Load(total["per_second"], p99, p999, cost_us(1), cost_us(2), cost_us(3), report["unsent"])
 
 
 def _at(samples: Sequence[Sample], when: float, column: int) -> float:

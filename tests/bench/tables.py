@@ -58,13 +58,15 @@ class Loads:
     """Throughput, with what tells whether the servers, the load tool or the disk set it."""
 
     def __init__(self, title: str) -> None:
-        _head(title, "ZooKeeper", "Rookery", "Ratio", "p99 ms", "Server µs/op", "Tool µs/op", "Cores busy")
+        details = ["p99 ms", "Server µs/op", "Of it, kernel", "Tool µs/op", "Cores busy"]
+        _head(title, "ZooKeeper", "Rookery", "Ratio", *details)
 
     def add(self, case: str, loads: Pair[Load]) -> Figure:
         figure = Figure(case, Pair(*(load.per_second for load in loads)), "/s")
         details = [
             [number(load.p99_ms) for load in loads],
             [number(load.server_us) for load in loads],
+            [number(load.server_kernel_us) for load in loads],
             [number(load.tool_us) for load in loads],
             [f"{(load.server_us + load.tool_us) * load.per_second / 1e6:.1f}" for load in loads],
         ]
