@@ -74,11 +74,15 @@ impl Election {
             MsgAppendResponse if term == node.raft.term && message.index > log.last_index() => return,
             // The leader may remember a log that this member has lost. An entry of its term is surely its own.
             MsgHeartbeat if !log.match_term(message.commit, term) => message.commit = 0,
+            // The leader has stepped down, and its own lease must not keep it from being elected again.
+            MsgRequestVote | MsgRequestPreVote if from == node.raft.leader_id && term > node.raft.term => {
+                node.raft.leader_id = INVALID_ID
+            }
             _ => {}
         }
         // Fails only for a response from a member that has been removed.
         node.step(message).ok();
-        if from == node.raft.leader_id {
+        if from == node.raft.leader_id && matches!(kind, MsgAppend | MsgHeartbeat) {
             self.silent_ticks = 0;
         } else if kind == MsgRequestVote && node.raft.vote == from {
             self.postpone(now, VOTE_RETRY_MAX);

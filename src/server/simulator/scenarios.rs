@@ -119,6 +119,17 @@ fn a_wiped_member_waits_for_a_leader_that_may_still_count_on_what_it_lost() {
 }
 
 #[test]
+fn a_leader_that_has_stepped_down_does_not_renew_its_lease_by_standing_again() {
+    let mut world = serving(Plan::calm(Story::Fixed, 5));
+    let term = world.term_of(0);
+    // As from a member that lost an election by a moment. The other three still follow server.0.
+    let later = Message { msg_type: MessageType::MsgAppendResponse, term: term + 1, ..Message::default() };
+    world.post(0, ToSync::Peer(4, PeerMessage::Raft(Box::new(later))).into());
+    world.run_for(300 * MS);
+    assert!(world.ledger.last_term() > term, "{}", world.describe());
+}
+
+#[test]
 fn an_observer_never_stands() {
     let mut plan = Plan::calm(Story::Fixed, 3);
     plan.first_members.members.insert(3, member(3, Role::Observer));
