@@ -192,9 +192,13 @@ impl<T: Transport> SendThread<T> {
             if self.holding_off {
                 self.stale_bytes = STALE_BYTES_MAX;
             }
+            let was_stale = self.stale_bytes > 0;
             let busy =
                 !self.holding_off && spin::briefly(|| self.look(now).transpose()).transpose()?.is_some();
-            if !busy {
+            if was_stale && self.stale_bytes == 0 {
+                // The answer to the last ping may have been among the stale bytes.
+                Request::Ping.encode(xid::PING, self.outgoing.tail());
+            } else if !busy {
                 let due = if self.holding_off { self.pause_ends() } else { self.given_up() };
                 self.sleep(due.min(last_sent + self.timeout / 3))?;
             }

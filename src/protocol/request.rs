@@ -94,8 +94,16 @@ impl<'a> Request<'a> {
         if let Self::Multi(parts) = self { parts } else { std::slice::from_ref(self) }
     }
 
-    /// The node that a write is aimed at.
-    pub fn changed_path(&self) -> Option<&str> {
+    /// The list that a write would store.
+    pub fn acl(&self) -> Option<EncodedAcl<'a>> {
+        match self {
+            Self::Create(Create { acl, .. }) | Self::SetAcl { acl, .. } => Some(*acl),
+            _ => None,
+        }
+    }
+
+    /// The node that a write or a check is aimed at.
+    pub fn target(&self) -> Option<&str> {
         match self {
             Self::Create(Create { path, .. })
             | Self::Delete { path, .. }

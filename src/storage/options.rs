@@ -70,7 +70,7 @@ impl Options {
             member: None,
             force_sync: true,
             segment_bytes: 16 * MIB,
-            page_bytes: 4096,
+            page_bytes: rustix::param::page_size() as u64,
             flushes_before_spare: 256,
             free_segments: 16,
             mark_bytes: MIB / 8,

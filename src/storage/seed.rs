@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
+use super::disk::Access;
 use super::folder::Folder;
 use super::{Disk, Folders, History, Options, RealDisk, SnapshotMeta, Staged, Store, open, zookeeper};
 use crate::tree::{Record, Source, Tree, Txn};
@@ -137,7 +138,7 @@ pub fn save_backup(folder: &Path, term: u64, tree: &Tree) -> Result<()> {
     let mark = folder.join(BACKUP_MARK);
     // The mark goes first, so that no server starts empty on a backup that was interrupted.
     Folder::under(&real_disk(), folder).create()?;
-    fs::write(&mark, "").with_context(|| format!("cannot write {}", mark.display()))?;
+    real_disk().open(&mark, Access::Create).with_context(|| format!("cannot write {}", mark.display()))?;
     save(folder, term, tree)
 }
 

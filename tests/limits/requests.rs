@@ -94,17 +94,33 @@ fn identities_are_at_most_64_kib() {
     assert_unharmed(&server, SMALL_MIB);
 }
 
+fn create_with_auth_entries(path: &str, entries: i32) -> Record {
+    let head = op(1).buffer(path).buffer("").int(entries);
+    (1..=entries).fold(head, |all, permissions| all.int(permissions).buffer("auth").buffer("")).int(0)
+}
+
 #[test]
 fn an_acl_expands_to_at_most_4_mib() {
-    let create = |path: &str, entries| {
-        let head = op(1).buffer(path).buffer("").int(entries);
-        (1..=entries).fold(head, |all, permissions| all.int(permissions).buffer("auth").buffer("")).int(0)
+    let server = start("");
+    let mut wire = server.connect();
+    wire.ok(identity_of(64 << 10));
+    wire.ok(create_with_auth_entries("/largest", 64));
+    wire.fails(create_with_auth_entries("/larger", 65), ErrorCode::InvalidAcl);
+    assert_unharmed(&server, SMALL_MIB);
+}
+
+#[test]
+fn neither_a_multi_nor_a_pipeline_multiplies_that() {
+    let creates = |name: &'static str, count| {
+        (0..count).map(move |number| create_with_auth_entries(&format!("/{name}{number}"), 16))
     };
     let server = start("");
     let mut wire = server.connect();
     wire.ok(identity_of(64 << 10));
-    wire.ok(create("/largest", 64));
-    wire.fails(create("/larger", 65), ErrorCode::InvalidAcl);
+    wire.ok(request::multi(creates("fits", 4)));
+    wire.ok(request::multi(creates("refused", 1000)));
+    assert!(wire.has("/fits3") && !wire.has("/refused0"));
+    wire.all_ok(creates("pipelined", 150));
     assert_unharmed(&server, SMALL_MIB);
 }
 

@@ -9,12 +9,12 @@ use ipnet::IpNet;
 use super::identities::same_secret;
 use super::{Identities, Scheme};
 use crate::net::{sasl, tls};
-use crate::protocol::{Acl, EncodedAcl, ErrorCode, Permissions};
+use crate::protocol::{Acl, EncodedAcl, ErrorCode, OpCode, Permissions, Reader, Request};
 use crate::server::config::security::Security;
 use crate::tree::AclList;
 
 /// An `auth` entry grows with each identity held, so a small request could ask for a huge list.
-const EXPANDED_BYTES_MAX: usize = 4 << 20;
+pub const EXPANDED_BYTES_MAX: usize = 4 << 20;
 
 /// Whether the ACL grants any one of the `wanted` permissions.
 #[inline]
@@ -60,6 +60,21 @@ pub fn normalise<'a>(
         }
     }
     if stored.is_empty() { Err(ErrorCode::InvalidAcl) } else { Ok(Acl::encode_list(&stored).into()) }
+}
+
+/// How many bytes the `auth` entries of a write can add to it, at most.
+#[inline]
+pub fn expansion_bound(opcode: OpCode, body: &[u8], who: &Identities) -> usize {
+    /// Its permissions, `auth` and an empty id.
+    const AUTH_ENTRY_BYTES: usize = 16;
+    let has_acls = opcode.is_create() || matches!(opcode, OpCode::SetAcl | OpCode::Multi);
+    if !has_acls || who.proved().next().is_none() {
+        return 0;
+    }
+    let Ok(request) = Request::decode(opcode, &mut Reader::new(body)) else { return 0 };
+    let acls = request.parts().iter().filter_map(Request::acl).filter(|&acl| acl != EncodedAcl::OPEN);
+    let entries: usize = acls.map(|acl| acl.0.len() / AUTH_ENTRY_BYTES).sum();
+    entries.saturating_mul(who.held_bytes()).min(EXPANDED_BYTES_MAX)
 }
 
 fn is_valid(security: &Security, entry: &Acl) -> bool {

@@ -5,5 +5,5 @@
 mod acl;
 mod identities;
 
-pub use acl::{normalise, permits};
+pub use acl::{EXPANDED_BYTES_MAX, expansion_bound, normalise, permits};
 pub use identities::{Identities, Scheme};

@@ -52,7 +52,7 @@ const SETTINGS: &[Setting] = &[
     setting!("maxCnxns", "0", max_connections = limit(INT_MAX),
         "Connections in all; 0 for no limit."),
     setting!("globalOutstandingLimit", "10000", global_outstanding_limit = number(1..=INT_MAX),
-        "Unanswered requests above which the server stops reading from busy clients."),
+        "Unanswered requests above which the server stops reading from busy clients. If closed connections leave twice as many writes, it refuses handshakes until those are applied."),
     setting!("largeRequestThreshold", "-1", large_requests.threshold_bytes = limit(INT_MAX),
         "Bytes above which a request counts as large; -1 for none."),
     setting!("largeRequestMaxBytes", "104857600", large_requests.max_bytes = number(1..=INT_MAX),

@@ -70,9 +70,20 @@ impl Budget {
         self.left_over.count < 2 * self.limit.count && self.left_over.bytes < 2 * self.limit.bytes
     }
 
-    pub fn keep_leftover(&mut self, connection: &InFlight, poll_loop: usize) -> Leftover {
-        self.left_over.add(connection.load);
-        Leftover { poll_loop, load: connection.load }
+    /// Final drops a closed connection's reads at once, so they count only if Throttle may be holding them.
+    pub fn keep_leftover(
+        &mut self,
+        connection: &InFlight,
+        has_held_reads: bool,
+        poll_loop: usize,
+    ) -> Option<Leftover> {
+        let mut load = Load::default();
+        for run in &connection.runs {
+            let count = if has_held_reads { run.load.count } else { run.writes };
+            load.add(Load { count, bytes: if count > 0 { run.load.bytes } else { 0 } });
+        }
+        self.left_over.add(load);
+        (load.count > 0).then_some(Leftover { poll_loop, load })
     }
 
     pub fn release_leftover(&mut self, leftover: Leftover) {
@@ -204,6 +215,14 @@ mod tests {
         assert!(budget.has_room_for(&below) && !budget.has_room_for(&at));
         at.complete(1, budget, |_, _, _| {});
         assert!(budget.has_room_for(&at));
+    }
+
+    #[test]
+    fn a_closed_connections_reads_are_left_over_only_behind_the_throttle() {
+        let (budget, mut reader) = (&mut budget(1), InFlight::default());
+        (0..20_000).for_each(|_| reader.admit(10, false, false, Instant::now(), budget));
+        assert!(budget.keep_leftover(&reader, false, 0).is_none() && budget.has_room_for_handshake());
+        assert!(budget.keep_leftover(&reader, true, 0).is_some() && !budget.has_room_for_handshake());
     }
 
     #[test]

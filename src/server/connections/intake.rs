@@ -8,6 +8,7 @@ use super::admission::Budget;
 use super::authentication::SlowSteps;
 use super::connection::{Connection, Phase};
 use crate::protocol::{ErrorCode, OpCode, Reader, Request, RequestHeader};
+use crate::server::auth;
 use crate::server::metrics::LoopMeter;
 use crate::server::pipeline::{CloseReason, Op, Pending, Requests, SessionClaim, ToFinal, ToThrottle};
 use crate::server::shared::{Limits, Mode, Service, Shared};
@@ -81,8 +82,13 @@ impl Intake {
     /// Gives back what a closed connection held, but for the room that its requests still take.
     pub fn release<S: Socket>(&mut self, connection: &mut Connection<S>, now: Instant) {
         // Read-only mode takes no writes, and Prep would keep the leftover until there is a leader.
-        if !connection.in_flight.is_empty() && !self.service.is_read_only() {
-            let leftover = self.budget.keep_leftover(&connection.in_flight, connection.id.poll_loop());
+        if !self.service.is_read_only()
+            && let Some(leftover) = self.budget.keep_leftover(
+                &connection.in_flight,
+                self.limits.throttles(),
+                connection.id.poll_loop(),
+            )
+        {
             self.send(now);
             self.shared.send(ToThrottle::Leftover(leftover));
         }
@@ -146,7 +152,10 @@ impl<S: Socket> Connection<S> {
                 if let Some(audit) = intake.shared.audit.get() {
                     audit.note(&self.client, self.next_number, opcode, body, now);
                 }
-                Op::Write(opcode)
+                self.submit(intake, xid, Op::Write(opcode), body, now)?;
+                let expansion = auth::expansion_bound(opcode, body, &self.client.identities);
+                self.in_flight.charge(expansion, &mut intake.budget);
+                return Ok(());
             }
         };
         self.submit(intake, xid, op, if matches!(op, Op::Answered { .. }) { &[] } else { body }, now)

@@ -193,5 +193,7 @@ fn closed_connections_leave_at_most_twice_the_limit_until_it_is_applied() {
         assert!(!writes_and_hangs_up(&mut rig));
         shared.send(ToPrep::AbandonBacklog);
         assert!(writes_and_hangs_up(&mut rig));
+        rig.deliver(&mut throttle, &mut prep);
+        assert!(prep.deadline().unwrap() < rig.now + shared.config.tick / 10, "nothing else would wake it");
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::ControlFlow;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -150,7 +150,8 @@ fn read_note(note: &Path) -> Result<BTreeSet<Fingerprint>> {
 fn write_note(note: &Path, fingerprints: BTreeSet<Fingerprint>) -> Result<()> {
     let write = || {
         let (temporary, folder) = (note.with_extension("new"), note.parent().expect("it is in rookery/"));
-        let mut file = File::create(&temporary)?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
         for Fingerprint { path, end, checksum } in fingerprints {
             let line = serde_json::json!([end, checksum, path.to_string_lossy()]);
             file.write_all(format!("{line}\n").as_bytes())?;

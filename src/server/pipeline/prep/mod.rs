@@ -14,7 +14,7 @@ mod sessions;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Requests, ToSync};
 use crate::server::config::Membership;
@@ -24,6 +24,9 @@ use crate::server::shared::Shared;
 use crate::server::stage::{Mail, Now, Stage};
 use backlog::Backlog;
 use leader::Leader;
+
+/// Nothing wakes Prep when Final has applied a batch, and leftovers can keep new clients out.
+const LEFTOVER_RECHECK: Duration = Duration::from_millis(10);
 
 pub enum ToPrep {
     Writes(Requests),
@@ -115,12 +118,13 @@ impl Stage for Prep {
             leader.end_turn(now);
         }
         self.trim_backlog();
-        self.trim_at = (!self.backlog.is_empty()).then(|| now.instant + self.shared.config.tick);
+        let pause = if self.leftovers.is_empty() { self.shared.config.tick } else { LEFTOVER_RECHECK };
+        self.trim_at = (!self.backlog.is_empty()).then(|| now.instant + pause);
         Ok(())
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.leader.as_ref().map(Leader::deadline).or(self.trim_at)
+        self.leader.as_ref().map(Leader::deadline).into_iter().chain(self.trim_at).min()
     }
 }
 

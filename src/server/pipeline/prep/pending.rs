@@ -88,8 +88,7 @@ impl Overlay {
     pub fn set(&mut self, path: &str, zxid: i64, state: Option<NodeState>) {
         let (hash, place) = (self.hash(path), self.entries.len() as u32);
         let Self { entries, paths, latest, .. } = self;
-        let is_same =
-            |&(other, place): &_| other == hash && path_at(entries, paths, place) == path.as_bytes();
+        let is_same = names(entries, paths, hash, path);
         let earlier = match latest.entry(widen(hash), is_same, |&(hash, _)| widen(hash)) {
             Occupied(mut known) => Some(mem::replace(&mut known.get_mut().1, place)),
             Vacant(room) => {
@@ -182,9 +181,7 @@ impl Overlay {
     #[inline]
     fn entry(&self, path: &str) -> Option<&Entry> {
         let hash = self.hash(path);
-        let is_same = |&(other, place): &_| {
-            other == hash && path_at(&self.entries, &self.paths, place) == path.as_bytes()
-        };
+        let is_same = names(&self.entries, &self.paths, hash, path);
         self.latest.find(widen(hash), is_same).map(|&(_, place)| &self.entries[place as usize])
     }
 
@@ -194,9 +191,13 @@ impl Overlay {
     }
 }
 
-fn path_at<'a>(entries: &[Entry], paths: &'a [u8], place: u32) -> &'a [u8] {
-    let start = place.checked_sub(1).map_or(0, |before| entries[before as usize].path_end);
-    &paths[start..entries[place as usize].path_end]
+/// Tells whether a slot of `Overlay::latest` is that of `path`.
+#[inline]
+fn names(entries: &[Entry], paths: &[u8], hash: u32, path: &str) -> impl Fn(&(u32, u32)) -> bool {
+    move |&(other, place)| {
+        let start = || place.checked_sub(1).map_or(0, |before| entries[before as usize].path_end);
+        other == hash && paths[start()..entries[place as usize].path_end] == *path.as_bytes()
+    }
 }
 
 #[cfg(test)]

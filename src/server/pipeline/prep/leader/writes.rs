@@ -5,12 +5,15 @@ use subtle::ConstantTimeEq;
 use super::{Leader, RECORD_BYTES};
 use crate::protocol::ErrorCode::{self, *};
 use crate::protocol::{Reader, Request};
+use crate::server::auth;
 use crate::server::ensemble::Forward;
 use crate::server::pipeline::prep::checks::{Checker, align_opcode_with_flags, require};
 use crate::server::pipeline::prep::sessions::Sessions;
 use crate::server::pipeline::{Client, Op, Pending, SessionClaim};
 use crate::server::stage::Now;
 use crate::tree::{Change, Changes, Hint, Intent, NodeKind, Owner, Source, Tree, Txn};
+
+const MULTI_BUFFER_BYTES: usize = 64 << 10;
 
 impl Leader {
     pub(super) fn prepare(&mut self, tree: &Tree, forward: &Forward, now: Now) {
@@ -19,7 +22,7 @@ impl Leader {
         let mut requests: Vec<_> = Vec::with_capacity(writes.len());
         requests.extend(writes.iter().map(|(_, write)| decode(write)));
         let parts = requests.iter().flatten().flat_map(Request::parts);
-        let paths = parts.map(|part| part.changed_path().unwrap_or_default().as_bytes());
+        let paths = parts.map(|part| part.target().unwrap_or_default().as_bytes());
         let mut hints = &tree.hints(paths, Intent::Check)[..];
         for ((client, write), request) in writes.iter().zip(&requests) {
             let owner = Owner { boot: batch.boot, connection: client.connection.0 };
@@ -109,6 +112,8 @@ impl Leader {
     ) {
         let (zxid, mut changes) = (self.zxid + 1, std::mem::take(&mut self.multi_buffer));
         let Self { shared, overlay, sessions, .. } = self;
+        // Without `auth` entries, the changes are hardly longer than the request.
+        let bytes_max = shared.config.max_frame_bytes + auth::EXPANDED_BYTES_MAX;
         let mut failure = None;
         for ((part, &hint), index) in parts.iter().zip(hints).zip(0..) {
             let mut checker =
@@ -117,7 +122,7 @@ impl Leader {
                 note_ephemeral(sessions, change, zxid, tree);
                 change.encode(&mut changes);
             });
-            if let Err(code) = outcome {
+            if let Err(code) = outcome.and(require(changes.len() <= bytes_max, InvalidAcl)) {
                 overlay.undo(zxid);
                 failure = Some((index, code));
                 break;
@@ -129,6 +134,7 @@ impl Leader {
         };
         self.record(source, &txn);
         changes.clear();
+        changes.shrink_to(MULTI_BUFFER_BYTES);
         self.multi_buffer = changes;
     }
 }
