@@ -90,10 +90,14 @@ impl Replica {
         }
     }
 
-    pub(super) fn tell_those_too_far_behind(&mut self) {
+    pub(super) fn tell_those_too_far_behind(&mut self, now: Now) {
         let store = self.node.store();
         for member in store.too_far_behind.take().into_iter().filter_map(member_of) {
             self.shared.send_peer(member, PeerMessage::TooFarBehind { first_index: store.first_sendable() });
+            // No snapshot is taken until the change of members ends, which may need this very member.
+            if self.is_joint && self.feed.wants_snapshot {
+                self.election.hand_over(None, now.instant);
+            }
         }
     }
 

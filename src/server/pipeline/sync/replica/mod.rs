@@ -221,7 +221,7 @@ impl Replica {
         self.election.tick(&mut self.node);
         self.leaderless_ticks =
             if self.node.raft.leader_id == raft::INVALID_ID { self.leaderless_ticks + 1 } else { 0 };
-        self.tell_those_too_far_behind();
+        self.tell_those_too_far_behind(now);
         if self.ticks.is_multiple_of(TICKS_PER_PURGE) {
             self.purge(now);
         }
