@@ -27,6 +27,8 @@ mod socket;
 mod stage;
 mod test_server;
 mod threads;
+#[cfg(target_os = "linux")]
+mod time_slice;
 mod wiring;
 
 pub(crate) use admin::AdminPortFailed;

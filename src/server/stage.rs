@@ -33,6 +33,8 @@ pub fn draw_secret(entropy: &mut Entropy) -> [u8; 16] {
 /// A turn is `handle` for all that is queued, then `end_turn`. An error takes the server down.
 pub trait Stage {
     const NAME: &str;
+    /// Whether clients' requests pass through it, so that its thread should run ahead of others.
+    const IS_URGENT: bool = false;
     type Input;
 
     fn handle(&mut self, input: Self::Input, now: Now) -> anyhow::Result<()>;

@@ -31,6 +31,12 @@ pub fn system_entropy() -> Entropy {
     Box::new(random)
 }
 
+/// For the calling thread, and those that it starts from now on.
+pub fn mark_urgent() {
+    #[cfg(target_os = "linux")]
+    super::time_slice::shorten();
+}
+
 /// The way in to a stage's thread.
 pub struct StageSender<T>(Sender<Option<T>>, Arc<StageMeter>);
 
@@ -66,6 +72,9 @@ impl<T> StageSender<T> {
 }
 
 pub fn run<S: Stage>(mut stage: S, Inbox { receiver: inbox, meter }: &Inbox<S::Input>) -> Result<()> {
+    if S::IS_URGENT {
+        mark_urgent();
+    }
     let (mut was_busy, mut tidy_at) = (false, None);
     loop {
         let first = match was_busy.then(|| spin::briefly(|| inbox.try_recv().ok())).flatten() {

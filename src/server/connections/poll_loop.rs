@@ -19,7 +19,7 @@ use crate::server::listener::Listener;
 use crate::server::pipeline::CloseReason;
 use crate::server::shared::Shared;
 use crate::server::socket::PolledStream;
-use crate::server::threads::{PolledInbox, PolledSender, system_entropy};
+use crate::server::threads::{PolledInbox, PolledSender, mark_urgent, system_entropy};
 
 /// Listeners' keys count down from here, clear of the connections' slots.
 const FIRST_LISTENER_KEY: usize = usize::MAX - 1;
@@ -46,6 +46,7 @@ pub struct PollLoop {
 
 impl PollLoop {
     pub fn run(mut self) -> Result<()> {
+        mark_urgent();
         let (mut listeners, mut transports) = (Vec::new(), Vec::new());
         for ClientPort { listener, transport } in self.ports.drain(..) {
             listeners.push(listener.watched_by(self.inbox.poller(), FIRST_LISTENER_KEY - listeners.len())?);

@@ -18,7 +18,7 @@ use crate::server::handshakes::Handshakes;
 use crate::server::listener::Listener;
 use crate::server::shared::Shared;
 use crate::server::socket::PolledStream;
-use crate::server::threads::{PolledInbox, PolledSender, system_entropy};
+use crate::server::threads::{PolledInbox, PolledSender, mark_urgent, system_entropy};
 use crate::server::warn::warn_limited;
 use crate::server::wiring::Spawner;
 
@@ -36,6 +36,7 @@ pub enum PeerInput {
 pub fn run(shared: &Arc<Shared>, mut inbox: PolledInbox<PeerInput>, spawner: &Spawner) -> Result<()> {
     let config = &shared.config;
     let mut reception = Reception::start(config, spawner, inbox.sender())?;
+    mark_urgent();
     let mut links = Links::new(shared.clone(), system_entropy(), Instant::now());
     let mut own_address = config.me().context("myid is not among the server.N lines")?.quorum_address();
     let mut listener: Option<Listener> = None;

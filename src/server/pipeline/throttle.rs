@@ -48,6 +48,7 @@ pub struct Throttle {
 
 impl Stage for Throttle {
     const NAME: &str = "throttle";
+    const IS_URGENT: bool = true;
     type Input = ToThrottle;
 
     fn handle(&mut self, input: ToThrottle, _: Now) -> anyhow::Result<()> {

@@ -75,6 +75,7 @@ pub struct Final {
 
 impl Stage for Final {
     const NAME: &str = "final";
+    const IS_URGENT: bool = true;
     type Input = ToFinal;
 
     fn handle(&mut self, input: ToFinal, now: Now) -> anyhow::Result<()> {

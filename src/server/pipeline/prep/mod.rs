@@ -71,6 +71,7 @@ pub struct Prep {
 
 impl Stage for Prep {
     const NAME: &str = "prep";
+    const IS_URGENT: bool = true;
     type Input = ToPrep;
 
     fn handle(&mut self, input: ToPrep, now: Now) -> anyhow::Result<()> {

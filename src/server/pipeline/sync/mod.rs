@@ -84,6 +84,7 @@ pub struct Sync {
 
 impl Stage for Sync {
     const NAME: &str = "sync";
+    const IS_URGENT: bool = true;
     type Input = ToSync;
 
     fn handle(&mut self, input: ToSync, now: Now) -> Result<()> {

@@ -119,7 +119,7 @@ impl Watches {
 
     /// A slice of the paths whose data is watched, with what `name` makes of their watchers.
     pub fn list<T>(&self, from: usize, name: impl Fn(Place) -> Option<T>) -> Slice<(Box<str>, Vec<T>)> {
-        const STEPS_PER_SLICE: usize = 2048;
+        const STEPS_PER_SLICE: usize = 8192;
         let (mut items, mut ids, mut steps) = (Vec::new(), Vec::new(), 0);
         for key in from..self.paths.key_limit() {
             if steps >= STEPS_PER_SLICE {
